@@ -1,0 +1,1 @@
+//! Ballast's agent: a member cluster's I/O.

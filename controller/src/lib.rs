@@ -1,0 +1,1 @@
+//! Ballast's controller: the hub's I/O.

@@ -1,0 +1,1 @@
+//! Ballast's vocabulary and decisions, free of I/O.

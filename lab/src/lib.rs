@@ -1,0 +1,1 @@
+//! Real Kubernetes control planes on loopback, with simulated nodes and storage.

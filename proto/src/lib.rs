@@ -1,0 +1,1 @@
+//! The wire contract between Ballast's controller and its agents.

@@ -1,0 +1,1 @@
+//! Logs, traces, metrics and health endpoints for Ballast's daemons.
