@@ -1,0 +1,145 @@
+//! What one revision puts in one cluster.
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    id::{Digest, ObjectId},
+    outcome::{Failure, FailureReason},
+};
+
+/// One object, kept as JSON text: that is compact, and fields unknown to our types survive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "Value", try_from = "Value")]
+pub struct Manifest {
+    id: ObjectId,
+    digest: Digest,
+    json: Box<str>,
+}
+
+impl Manifest {
+    pub fn new(object: &Value) -> Result<Self, Failure> {
+        let text = |pointer: &str| {
+            object.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty()).ok_or_else(|| {
+                FailureReason::InvalidSpec.because("a manifest needs this field").at(pointer[1..].replace('/', "."))
+            })
+        };
+        let id = ObjectId::new(text("/apiVersion")?, text("/kind")?, text("/metadata/name")?);
+        let json = object.to_string();
+        Ok(Self { id, digest: Digest::of(&json), json: json.into() })
+    }
+
+    pub fn id(&self) -> &ObjectId {
+        &self.id
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn json(&self) -> &str {
+        &self.json
+    }
+
+    pub fn value(&self) -> Value {
+        serde_json::from_str(&self.json).expect("the text was written from a value")
+    }
+}
+
+impl PartialEq for Manifest {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+}
+
+impl Eq for Manifest {}
+
+impl From<Manifest> for Value {
+    fn from(manifest: Manifest) -> Self {
+        manifest.value()
+    }
+}
+
+impl TryFrom<Value> for Manifest {
+    type Error = Failure;
+
+    fn try_from(object: Value) -> Result<Self, Failure> {
+        Self::new(&object)
+    }
+}
+
+/// A Secret's value in base64, as the Kubernetes API carries it. It cannot be printed by accident.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct SecretValue(pub String);
+
+impl fmt::Debug for SecretValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Secret {
+    pub name: String,
+    pub r#type: String,
+    /// Whether live values are replaced. Otherwise only missing keys are added.
+    pub overwrite: bool,
+    /// Names the hub's immutable copy, if there is one; a new version restarts the pods that use the Secret. It is
+    /// not derived from the values, which could be guessed from it.
+    pub version: Option<String>,
+    pub data: BTreeMap<String, SecretValue>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bundle {
+    /// In the order listed. Clusters share the manifests that no override touches.
+    pub manifests: Vec<Arc<Manifest>>,
+    pub secrets: Vec<Arc<Secret>>,
+    pub keep_live: Vec<KeepLive>,
+    /// Names the last `ballast restart` for this cluster. Pods restart when it changes.
+    pub restart: Option<String>,
+    /// Names the last `ballast recreate` for this cluster. Sets are recreated when it changes.
+    pub recreate: Option<String>,
+}
+
+impl Bundle {
+    /// Identifies what is deployed, without Secret values and without requests to restart or recreate.
+    pub fn content_digest(&self) -> Digest {
+        let manifests: Vec<_> = self.manifests.iter().map(|manifest| manifest.digest).collect();
+        let secrets: Vec<_> =
+            self.secrets.iter().map(|it| (&it.name, &it.version, it.data.keys().collect::<Vec<_>>())).collect();
+        Digest::of_json(&(manifests, secrets, &self.keep_live))
+    }
+
+    /// Identifies the whole bundle, but for Secret values.
+    pub fn digest(&self) -> Digest {
+        Digest::of_json(&(self.content_digest(), &self.restart, &self.recreate))
+    }
+}
+
+/// A field that is left as the member has it. Where the member lacks the object, the manifest's value is used, or
+/// none if the manifest has none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KeepLive {
+    /// Only objects of this kind. Any kind if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    /// Only objects of this name. Any name if left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// A JSON pointer, such as `/spec/template/metadata/annotations/checksum~1secret`.
+    pub path: String,
+}
+
+impl KeepLive {
+    pub fn covers(&self, object: &ObjectId) -> bool {
+        self.kind.as_ref().is_none_or(|kind| *kind == object.kind)
+            && self.name.as_ref().is_none_or(|name| *name == object.name)
+    }
+}

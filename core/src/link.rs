@@ -1,0 +1,200 @@
+//! What the hub and an agent tell each other about one target. Both messages are state, not events: the latest
+//! replaces all before it, so a lost or repeated one is harmless.
+//!
+//! # The life of a permit
+//!
+//! 1. The agent reports [`Report::findings`], which asks for a permit.
+//! 2. The hub plans, records a new [`PermitId`] in its ledger, and only then sends it in a [`Grant`].
+//! 3. The agent answers each permit once, by raising [`Report::answered`] to it. It either journals its intent and
+//!    reports a [`Hold`], or declines by reporting none. It never starts under a permit that it has answered.
+//! 4. The hub frees the permit on a report that has answered it and has no hold, and on nothing else.
+//!
+//! So a hub that finds a permit in its ledger, and has no plan to go with it, sends the grant bare. An agent that had
+//! begun reports its hold; any other declines.
+
+use std::{sync::Arc, time::Duration};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    bundle::Bundle,
+    findings::Findings,
+    id::{Attempt, PermitId, Revision, WorkloadKey},
+    outcome::Outcome,
+    plan::Plan,
+};
+
+/// What the hub wants of a target. Having no assignment asks for nothing at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub workload: WorkloadKey,
+    pub attempt: Attempt,
+    pub goal: Goal,
+    pub policy: Arc<Policy>,
+    /// The pod in hand is finished and no next one stops. A rollback goes on.
+    pub paused: bool,
+    /// Someone has approved this revision's risks to volumes.
+    pub approved: bool,
+    pub grant: Option<Grant>,
+    /// W3C trace context, or empty.
+    pub traceparent: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Run(Arc<Bundle>),
+    /// Stop at once, hand the objects back and forget the workload. It disturbs no pod, so it needs no permit.
+    Orphan,
+    /// Remove the workload, under a permit.
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub permit: PermitId,
+    pub plan: Option<Arc<Plan>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub workload: WorkloadKey,
+    /// What `outcome` and `findings` are about. The other fields describe the target, whatever the attempt.
+    pub attempt: Attempt,
+    pub outcome: Outcome,
+    /// Present while the target has passed preflight and asks for a permit.
+    pub findings: Option<Arc<Findings>>,
+    /// The newest permit that the agent has taken or declined.
+    pub answered: Option<PermitId>,
+    pub hold: Option<Hold>,
+    /// The last revision that settled here.
+    pub last_good: Option<Revision>,
+    pub availability: Availability,
+    /// What an operator should know though nothing waits for it, such as a claim that differs from its template.
+    pub notes: Vec<String>,
+}
+
+/// Why a target keeps its permit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Hold {
+    Changing,
+    /// Failed and being rolled back, or left as it failed. It may take the newest revision at once.
+    Degraded,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Availability {
+    /// The workload has no StatefulSet here, and never had.
+    Absent,
+    /// Every pod exists and is Ready, on whichever revision.
+    Available,
+    Unavailable,
+    /// The agent cannot see its cluster.
+    Unknown,
+}
+
+/// How a workload is changed inside one cluster. Editing it makes no revision.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Policy {
+    pub pod_timeout: Duration,
+    pub settle: Duration,
+    pub on_update_failure: OnUpdateFailure,
+    pub on_create_failure: OnCreateFailure,
+    pub ignore_disruption_budgets: bool,
+    pub order: Vec<String>,
+    pub shards: Option<Shards>,
+    pub adopt: bool,
+    pub drift: Drift,
+    pub deletion_policy: DeletionPolicy,
+    pub requires: Vec<Prerequisite>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            pod_timeout: Duration::from_mins(10),
+            settle: Duration::from_secs(30),
+            on_update_failure: OnUpdateFailure::default(),
+            on_create_failure: OnCreateFailure::default(),
+            ignore_disruption_budgets: false,
+            order: Vec::new(),
+            shards: None,
+            adopt: false,
+            drift: Drift::default(),
+            deletion_policy: DeletionPolicy::default(),
+            requires: Vec::new(),
+        }
+    }
+}
+
+/// `Rollback` restores the cluster's last good revision. `Abort` leaves everything as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnUpdateFailure {
+    #[default]
+    Rollback,
+    Abort,
+}
+
+/// `Abort` stops the rollout. `Ignore` reports the failure, but frees the permit and holds nothing up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OnCreateFailure {
+    #[default]
+    Abort,
+    Ignore,
+}
+
+/// `Repair` undoes changes made in a member, under the usual limits. `Report` only names them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Drift {
+    #[default]
+    Repair,
+    Report,
+}
+
+/// `Orphan` leaves a deleted workload, or a dropped StatefulSet, running. `Delete` removes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Orphan,
+    Delete,
+}
+
+/// Lets independent groups of StatefulSets change side by side.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Shards {
+    /// Sets that share this label's value, on the set or on its pod template, form a shard.
+    pub label: String,
+    /// The most shards changed together.
+    #[serde(default = "Shards::default_max_concurrent")]
+    #[schemars(range(min = 1))]
+    pub max_concurrent: u32,
+    /// The most shards changed together, as a share of all. It never rounds below one.
+    #[serde(default = "Shards::default_max_concurrent_percent")]
+    #[schemars(range(min = 1, max = 100))]
+    pub max_concurrent_percent: u32,
+}
+
+impl Shards {
+    fn default_max_concurrent() -> u32 {
+        5
+    }
+
+    fn default_max_concurrent_percent() -> u32 {
+        50
+    }
+
+    pub fn width(&self, shards: usize) -> usize {
+        (shards * self.max_concurrent_percent as usize / 100).min(self.max_concurrent as usize).max(1)
+    }
+}
+
+/// Something that must hold in the member before a workload is changed there.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Prerequisite {
+    /// Another workload of the same namespace is Ready.
+    Workload(String),
+    /// An object exists, and has this condition `True` if one is named.
+    Object { object: crate::id::ObjectId, condition: Option<String> },
+}

@@ -1,0 +1,206 @@
+//! Turns findings into steps. The hub plans each change; an agent plans only to finish or undo one that it began.
+
+use std::collections::HashMap;
+
+use super::{Lane, Phase, Plan, Step};
+use crate::{
+    findings::{Dropped, Findings, ObjectFinding, Purpose, SetChange, SetFinding},
+    id::ObjectId,
+    link::{DeletionPolicy, Policy},
+};
+
+pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
+    let rollback = findings.purpose == Purpose::Rollback;
+    let (deployments, supporting): (Vec<_>, Vec<_>) =
+        findings.objects.iter().partition(|finding| finding.object.is("apps", "Deployment"));
+    let (early_removals, late_removals) = removals(findings, policy);
+
+    // Adoption comes first, so that Kubernetes rolls nothing by itself; and pods gain labels before any Service asks.
+    let mut prepare: Vec<Step> = findings.sets.iter().filter_map(adopt_set).collect();
+    prepare.extend(findings.sets.iter().filter(|set| !set.gained_labels.is_empty()).map(label_pods));
+    prepare.extend(supporting.into_iter().flat_map(apply_object));
+    prepare.extend(jobs(findings, true));
+    // New sets start together, since their pods may need each other to become Ready.
+    prepare.extend(findings.sets.iter().filter(|set| set.change == SetChange::Create).flat_map(write_set));
+
+    let mut phases = vec![alone(prepare)];
+    phases.extend(early_removals.into_iter().map(|lane| Phase { lanes: vec![lane], width: 1 }));
+    if findings.purpose != Purpose::Install {
+        phases.extend(shard_phases(findings, policy, rollback));
+    }
+
+    let mut finish: Vec<Step> = deployments.iter().copied().flat_map(apply_object).collect();
+    finish.extend(jobs(findings, false));
+    finish.extend(deployments.iter().map(|it| Step::AwaitDeployment { name: it.object.name.clone() }));
+    finish.extend((findings.purpose != Purpose::Removal).then_some(Step::Settle));
+    finish.extend(late_removals);
+    phases.push(alone(finish));
+
+    for phase in &mut phases {
+        phase.lanes.retain(|lane| !lane.steps.is_empty());
+    }
+    phases.retain(|phase| !phase.lanes.is_empty());
+    Plan { basis: findings.digest(), phases, risks: if rollback { Vec::new() } else { risks(findings, policy) } }
+}
+
+fn alone(steps: Vec<Step>) -> Phase {
+    Phase { lanes: vec![Lane { shard: Vec::new(), steps }], width: 1 }
+}
+
+fn adopt_set(set: &SetFinding) -> Option<Step> {
+    let live = set.live.clone().filter(|_| set.adopt)?;
+    Some(Step::Adopt { object: ObjectId::stateful_set(&set.name), live })
+}
+
+fn label_pods(set: &SetFinding) -> Step {
+    Step::LabelPods { set: set.name.clone(), labels: set.gained_labels.clone() }
+}
+
+fn apply_object(finding: &ObjectFinding) -> impl Iterator<Item = Step> {
+    let ObjectFinding { object, live, adopt } = finding.clone();
+    let adoption = live.clone().filter(|_| adopt).map(|live| Step::Adopt { object: object.clone(), live });
+    adoption.into_iter().chain([Step::Apply { object, live }])
+}
+
+fn jobs(findings: &Findings, before: bool) -> impl Iterator<Item = Step> {
+    let mut jobs: Vec<_> = findings.jobs.iter().filter(|job| job.before == before).collect();
+    jobs.sort_by_key(|job| (job.weight, &job.name));
+    jobs.into_iter().map(|job| Step::RunJob { name: job.name.clone() })
+}
+
+/// Sets outside any shard go first, as one; then one shard alone; then the rest, several at a time.
+fn shard_phases(findings: &Findings, policy: &Policy, rollback: bool) -> Vec<Phase> {
+    let rank: HashMap<&str, usize> = policy.order.iter().map(String::as_str).zip(0..).collect();
+    let mut sets: Vec<&SetFinding> = findings.sets.iter().collect();
+    sets.sort_by_key(|set| rank.get(set.name.as_str()).copied().unwrap_or(usize::MAX));
+
+    let mut unsharded = Vec::new();
+    let mut shards: Vec<Vec<&SetFinding>> = Vec::new();
+    let mut places = HashMap::new();
+    for set in sets {
+        let Some(shard) = set.shard.as_ref().filter(|_| policy.shards.is_some()) else {
+            unsharded.push(set);
+            continue;
+        };
+        let place = *places.entry(shard).or_insert(shards.len());
+        shards.resize_with(shards.len().max(place + 1), Vec::new);
+        shards[place].push(set);
+    }
+
+    let width = policy.shards.as_ref().map_or(1, |limits| limits.width(shards.len()));
+    // The shards that are down go first: they need the change most, and risk least.
+    shards.sort_by_key(|shard| !shard.iter().any(|set| set.unready));
+    let mut lanes: Vec<Lane> =
+        shards.into_iter().map(|shard| lane(shard, rollback)).filter(|lane| !lane.steps.is_empty()).collect();
+    let unsharded = Phase { lanes: vec![lane(unsharded, rollback)], width: 1 };
+    if rollback {
+        return vec![Phase { lanes, width }, unsharded];
+    }
+    let rest = lanes.split_off(lanes.len().min(1));
+    vec![unsharded, Phase { lanes, width: 1 }, Phase { lanes: rest, width }]
+}
+
+fn lane(mut sets: Vec<&SetFinding>, rollback: bool) -> Lane {
+    if rollback {
+        sets.reverse();
+    }
+    // No Ready pod stops while another is down, so the sets that are down must get their fix first.
+    sets.sort_by_key(|set| !set.unready);
+    let exists = |set: &SetFinding| set.change != SetChange::Create;
+    let mut steps: Vec<Step> =
+        sets.iter().filter(|set| set.unready && exists(set)).flat_map(|set| write_set(set)).collect();
+    for set in &sets {
+        if !set.unready && exists(set) {
+            steps.extend(write_set(set));
+        }
+        let replace = Step::ReplacePods { set: set.name.clone() };
+        if set.replicas != set.live_replicas {
+            // Kubernetes scales nothing while it is stuck on a pod that lacks a volume.
+            steps.extend(set.pods_lack_volumes.then(|| replace.clone()));
+            steps.push(Step::Scale { set: set.name.clone(), replicas: set.replicas, keep_claims: rollback });
+        }
+        let touched = matches!(set.change, SetChange::Update | SetChange::Recreate(_));
+        if touched || set.restarts > 0 || (set.replicas != set.live_replicas) {
+            steps.push(replace);
+        }
+    }
+    Lane { shard: sets.iter().map(|set| set.name.clone()).collect(), steps }
+}
+
+fn write_set(set: &SetFinding) -> impl Iterator<Item = Step> {
+    // Claims grow before the template does, so a template that has changed proves that they have.
+    let grow =
+        (!set.growth.is_empty()).then(|| Step::GrowVolumes { set: set.name.clone(), claims: set.growth.clone() });
+    let write = match (&set.change, set.live.clone()) {
+        (SetChange::None, _) => None,
+        (SetChange::Recreate(_), Some(live)) => Some(Step::Recreate { set: set.name.clone(), live }),
+        (SetChange::Create | SetChange::Update | SetChange::Recreate(_), live) => {
+            Some(Step::Apply { object: ObjectId::stateful_set(&set.name), live })
+        }
+    };
+    grow.into_iter().chain(write)
+}
+
+/// What becomes of dropped objects: the lanes to run before the sets change, and the steps for the very end.
+fn removals(findings: &Findings, policy: &Policy) -> (Vec<Lane>, Vec<Step>) {
+    let (sets, others): (Vec<&Dropped>, Vec<&Dropped>) =
+        findings.dropped.iter().partition(|dropped| dropped.object.is_stateful_set());
+    let remove = |dropped: &Dropped, release: bool| {
+        let (object, live) = (dropped.object.clone(), dropped.live.clone());
+        if release || dropped.keep { Step::Release { object, live } } else { Step::Delete { object, live } }
+    };
+
+    if findings.purpose == Purpose::Rollback {
+        // What the failed revision added may be what broke it, so it goes early, unless pods still mount it. Its sets
+        // are only emptied, since deleting one may delete claims.
+        let mounted = |dropped: &&Dropped| ["ConfigMap", "ServiceAccount"].contains(&dropped.object.kind.as_str());
+        let (late, early): (Vec<_>, Vec<_>) = others.into_iter().partition(mounted);
+        let mut lanes = vec![Lane { shard: Vec::new(), steps: early.iter().map(|it| remove(it, false)).collect() }];
+        lanes.extend(sets.iter().map(|dropped| dropped.object.name.clone()).map(|set| Lane {
+            shard: vec![set.clone()],
+            steps: vec![Step::Scale { set, replicas: 0, keep_claims: true }],
+        }));
+        return (lanes, late.iter().map(|it| remove(it, false)).collect());
+    }
+
+    let orphan = policy.deletion_policy == DeletionPolicy::Orphan && findings.purpose != Purpose::Removal;
+    // A set that is left running may need any of the objects that were dropped with it.
+    let release_others = sets.iter().any(|set| orphan || set.keep);
+    let steps = sets.iter().map(|it| remove(it, orphan)).chain(others.iter().map(|it| remove(it, release_others)));
+    (Vec::new(), steps.collect())
+}
+
+fn risks(findings: &Findings, policy: &Policy) -> Vec<String> {
+    let mut risks = Vec::new();
+    let mut note = |set: &str, effect: &str, claims: &[String]| {
+        if !claims.is_empty() {
+            risks.push(format!("StatefulSet/{set} {effect} {}", listing(claims)));
+        }
+    };
+    for set in &findings.sets {
+        note(&set.name, "would leave behind the claims", &set.abandoned_claims);
+        note(&set.name, "would scale down, and its retention policy destroy the claims", &set.doomed_claims);
+    }
+    let deleting = policy.deletion_policy == DeletionPolicy::Delete || findings.purpose == Purpose::Removal;
+    let renamed = findings.sets.iter().any(|set| set.change == SetChange::Create);
+    for dropped in &findings.dropped {
+        if deleting && dropped.deletes_claims && !dropped.keep {
+            note(
+                &dropped.object.name,
+                "would be deleted, and its retention policy destroy the claims",
+                &dropped.claims,
+            );
+        } else if renamed {
+            note(&dropped.object.name, "would be replaced by a new set, leaving behind the claims", &dropped.claims);
+        }
+    }
+    risks
+}
+
+fn listing(names: &[String]) -> String {
+    const SHOWN: usize = 10;
+    match names.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
