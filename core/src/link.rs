@@ -20,9 +20,10 @@ use serde::{Deserialize, Serialize};
 use crate::{
     bundle::Bundle,
     findings::Findings,
-    id::{Attempt, PermitId, Revision, WorkloadKey},
-    outcome::Outcome,
+    id::{Attempt, ObjectId, PermitId, Revision, WorkloadKey},
+    outcome::{Failure, Outcome, Wait},
     plan::Plan,
+    selector::Selector,
 };
 
 /// What the hub wants of a target. Having no assignment asks for nothing at all.
@@ -74,6 +75,25 @@ pub struct Report {
     pub notes: Vec<String>,
 }
 
+/// An agent's answer to "what would this assignment do?". Finding out writes nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Preview {
+    Passed { findings: Arc<Findings>, differences: Vec<Difference>, notes: Vec<String> },
+    Waiting(Wait),
+    Refused(Failure),
+}
+
+/// One field that would change. A Secret's values are never shown.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Difference {
+    pub object: ObjectId,
+    /// Such as `spec.template.spec.containers[db].image`.
+    pub field: String,
+    /// As JSON; none where the field is absent.
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
 /// Why a target keeps its permit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hold {
@@ -108,6 +128,7 @@ pub struct Policy {
     pub drift: Drift,
     pub deletion_policy: DeletionPolicy,
     pub requires: Vec<Prerequisite>,
+    pub hooks: Vec<Hook>,
 }
 
 impl Default for Policy {
@@ -124,6 +145,7 @@ impl Default for Policy {
             drift: Drift::default(),
             deletion_policy: DeletionPolicy::default(),
             requires: Vec::new(),
+            hooks: Vec::new(),
         }
     }
 }
@@ -196,5 +218,31 @@ pub enum Prerequisite {
     /// Another workload of the same namespace is Ready.
     Workload(String),
     /// An object exists, and has this condition `True` if one is named.
-    Object { object: crate::id::ObjectId, condition: Option<String> },
+    Object { object: ObjectId, condition: Option<String> },
+}
+
+/// What happens around the restart of the pods that `pods` selects.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hook {
+    pub pods: Selector,
+    /// Taken off a pod before `before_stop`, so that it leaves its Services.
+    pub traffic_label: Option<String>,
+    pub before_stop: Vec<Check>,
+    pub after_start: Vec<Check>,
+    /// Pods that are kept for the end.
+    pub last: Option<Selector>,
+}
+
+/// Is tried against one pod until it passes or times out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub probe: Probe,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Probe {
+    HttpGet { port: u16, path: String },
+    Exec { container: Option<String>, command: Vec<String> },
 }
