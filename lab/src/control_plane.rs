@@ -1,0 +1,129 @@
+//! The command lines of etcd, the API server and the controller manager.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::cluster::ClusterSpec;
+use crate::lab::Site;
+use crate::process::Process;
+use crate::wait::eventually;
+
+/// etcd asks for no password, so it listens on a socket in the lab's private folder. It wants the name to look like an
+/// address, and the path is relative to the working folder, which keeps it within the limit on socket paths.
+const ETCD_SOCKET: &str = "etcd:0";
+
+/// The endpoint controllers are left out: the API server refuses the loopback addresses that simulated pods have.
+const CONTROLLERS: &[&str] = &[
+    "clusterrole-aggregation-controller",
+    "deployment-controller",
+    "disruption-controller",
+    "garbage-collector-controller",
+    "job-controller",
+    "namespace-controller",
+    "persistentvolume-protection-controller",
+    "persistentvolumeclaim-protection-controller",
+    "replicaset-controller",
+    "resourcequota-controller",
+    "root-ca-certificate-publisher-controller",
+    "serviceaccount-controller",
+    "statefulset-controller",
+    "ttl-after-finished-controller",
+];
+
+/// The user's proxy settings and `ETCD_*` variables are not meant for these programs.
+fn command(site: &Site, program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().current_dir(&site.dir);
+    command
+}
+
+fn path_flag(name: &str, path: impl AsRef<Path>) -> String {
+    format!("--{name}={}", path.as_ref().display())
+}
+
+pub(crate) async fn start_etcd(site: &Site, data: &Path) -> Result<Process> {
+    let etcd = site.spawn(
+        "etcd",
+        command(site, &site.programs.etcd).args([
+            &path_flag("data-dir", data),
+            &format!("--listen-client-urls=unix://{ETCD_SOCKET}"),
+            &format!("--advertise-client-urls=unix://{ETCD_SOCKET}"),
+            "--listen-peer-urls=unix://etcd-peer:0",
+            "--enable-grpc-gateway=false",
+            // The log since the last snapshot stays in memory.
+            "--snapshot-count=10000",
+        ]),
+    )?;
+    eventually("etcd to listen", || async {
+        etcd.ensure_running()?;
+        Ok(site.dir.join(ETCD_SOCKET).exists().then_some(()))
+    })
+    .await?;
+    Ok(etcd)
+}
+
+/// `folder` is the cluster's own, and `users` the rows of a static token file.
+pub(crate) fn start_api_server(
+    site: &Site,
+    spec: &ClusterSpec,
+    folder: &Path,
+    port: u16,
+    users: &str,
+) -> Result<Process> {
+    let file =
+        |flag, name, content: &str| fs::write(folder.join(name), content).map(|()| path_flag(flag, folder.join(name)));
+    let signer = rcgen::KeyPair::generate()?;
+    site.spawn(
+        &format!("{}-apiserver", spec.name),
+        command(site, &site.programs.api_server).args([
+            &format!("--etcd-servers=unix://{ETCD_SOCKET}"),
+            &format!("--etcd-prefix=/{}", site.unique(&spec.name)),
+            &format!("--secure-port={port}"),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            // Otherwise a webhook that names a Service would be dialled at its cluster IP, off this machine.
+            "--enable-aggregator-routing",
+            &file("tls-cert-file", "tls.crt", &site.identity.certificate_pem)?,
+            &file("tls-private-key-file", "tls.key", &site.identity.key_pem)?,
+            &file("token-auth-file", "tokens.csv", users)?,
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            &file("service-account-key-file", "signer.pub", &signer.public_key_pem())?,
+            &file("service-account-signing-key-file", "signer.key", &signer.serialize_pem())?,
+            "--allow-privileged",
+            // No node controller runs that would take the taint off again.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            &file("audit-policy-file", "audit-policy.json", &crate::audit::policy(spec.audit_reads).to_string())?,
+            &path_flag("audit-log-path", folder.join(crate::audit::LOG)),
+            // In megabytes: never rotated.
+            "--audit-log-maxsize=1000000",
+            "--enable-priority-and-fairness=false",
+            "--max-requests-inflight=2000",
+            "--max-mutating-requests-inflight=2000",
+            // With it, a watch from version 0 fails, for want of progress reports that the pinned etcd cannot give.
+            "--feature-gates=WatchList=false",
+            "--profiling=false",
+        ]),
+    )
+}
+
+pub(crate) fn start_controller_manager(site: &Site, name: &str, folder: &Path, kubeconfig: &Path) -> Result<Process> {
+    site.spawn(
+        &format!("{name}-controller-manager"),
+        command(site, &site.programs.controller_manager).args([
+            &path_flag("kubeconfig", kubeconfig),
+            &path_flag("root-ca-file", folder.join("tls.crt")),
+            &format!("--controllers={}", CONTROLLERS.join(",")),
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=2000",
+            "--kube-api-burst=4000",
+            "--concurrent-statefulset-syncs=20",
+        ]),
+    )
+}
