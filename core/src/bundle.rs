@@ -21,13 +21,22 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn new(object: &Value) -> Result<Self, Failure> {
+        Self::with_text(object, object.to_string())
+    }
+
+    /// Keeps the text as it is, and so its digest: a float need not survive being read and written again.
+    pub fn parse(json: String) -> Result<Self, Failure> {
+        let object = serde_json::from_str(&json).map_err(|it| FailureReason::InvalidSpec.because(it.to_string()))?;
+        Self::with_text(&object, json)
+    }
+
+    fn with_text(object: &Value, json: String) -> Result<Self, Failure> {
         let text = |pointer: &str| {
             object.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty()).ok_or_else(|| {
                 FailureReason::InvalidSpec.because("a manifest needs this field").at(pointer[1..].replace('/', "."))
             })
         };
         let id = ObjectId::new(text("/apiVersion")?, text("/kind")?, text("/metadata/name")?);
-        let json = object.to_string();
         Ok(Self { id, digest: Digest::of(&json), json: json.into() })
     }
 
@@ -44,7 +53,7 @@ impl Manifest {
     }
 
     pub fn value(&self) -> Value {
-        serde_json::from_str(&self.json).expect("the text was written from a value")
+        serde_json::from_str(&self.json).expect("the text was valid when the manifest was made")
     }
 }
 

@@ -1,1 +1,41 @@
 //! The wire contract between Ballast's controller and its agents.
+//!
+//! - [`wire`]: the types generated from the `.proto` files. `From` turns core's types into them, and `TryFrom` back.
+//! - [`encode_assignment`] and [`decode_assignment`]: assignments, without the manifests that an agent already has.
+//! - [`JoinToken`]: what an agent needs to reach the hub for the first time.
+//! - [`dial`]: the one way to connect to the controller.
+
+mod convert;
+mod dial;
+#[cfg(test)]
+mod tests;
+mod token;
+pub mod wire;
+
+use std::time::Duration;
+
+pub use convert::{
+    DecodeError,
+    assignment::{decode_assignment, encode_assignment, held_after_hello},
+};
+pub use dial::{ClientIdentity, DialError, KeyRequest, Trust, dial};
+pub use token::{Fingerprint, JoinToken, TokenError};
+
+/// Peers whose versions differ say so, and do nothing.
+pub const PROTOCOL: u32 = 1;
+
+/// The largest message, in either direction.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// How long a link may be silent before it is pinged.
+pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
+
+/// How long a ping may go unanswered. With the interval, it bounds how long a dead link goes unnoticed.
+pub const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// For the TCP and TLS handshakes together.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The name in the controller's certificate. It is checked in place of the host that was dialled, so that
+/// port-forwards and proxies work. No other certificate of the CA may be valid for a server.
+pub const SERVER_NAME: &str = "ballast-controller";

@@ -1,0 +1,179 @@
+//! Connecting to the controller.
+
+use std::{io, sync::Arc};
+
+use hyper_util::rt::TokioIo;
+use rustls::{
+    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{self, WebPkiSupportedAlgorithms},
+    pki_types::{
+        CertificateDer, PrivateKeyDer, ServerName, UnixTime,
+        pem::{self, PemObject as _},
+    },
+    server::ParsedCertificate,
+};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{CONNECT_TIMEOUT, Fingerprint, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, SERVER_NAME};
+
+/// Whose signature the controller's certificate must bear.
+#[derive(Clone, Copy, Debug)]
+pub enum Trust<'a> {
+    /// Any CA of this PEM bundle.
+    Bundle(&'a str),
+    /// The CA in the server's own chain that has this fingerprint.
+    Fingerprint(Fingerprint),
+}
+
+/// A client certificate with its chain, and its key, in PEM.
+#[derive(Clone, Copy)]
+pub struct ClientIdentity<'a> {
+    pub certificate: &'a str,
+    pub key: &'a str,
+}
+
+/// A fresh private key, and a request to sign its public half, in PEM.
+pub struct KeyRequest {
+    pub key: String,
+    pub csr: String,
+}
+
+impl KeyRequest {
+    pub fn generate() -> Result<Self, rcgen::Error> {
+        let key = rcgen::KeyPair::generate()?;
+        let csr = rcgen::CertificateParams::default().serialize_request(&key)?.pem()?;
+        Ok(Self { key: key.serialize_pem(), csr })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("cannot read the {0}")]
+    Pem(&'static str, #[source] pem::Error),
+    #[error("cannot set up TLS")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot connect to the controller at {address}: {cause}")]
+    Connect { address: String, cause: String },
+}
+
+/// Connects to `HOST:PORT` over TLS 1.3. A server that refuses the client's certificate may do so only at the first
+/// call.
+pub async fn dial(address: &str, trust: Trust<'_>, identity: Option<ClientIdentity<'_>>) -> Result<Channel, DialError> {
+    let tls = TlsConnector::from(Arc::new(client_config(trust, identity)?));
+    let peer = address.to_owned();
+    let connector = tower::service_fn(move |_| {
+        let (tls, peer) = (tls.clone(), peer.clone());
+        async move {
+            let tcp = TcpStream::connect(peer).await?;
+            tcp.set_nodelay(true)?;
+            let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
+            tls.connect(name, tcp).await.map(TokioIo::new)
+        }
+    });
+    // With the scheme `https`, tonic would add a TLS layer of its own.
+    Endpoint::from_static("http://ballast-controller")
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
+        .keep_alive_timeout(KEEPALIVE_TIMEOUT)
+        .keep_alive_while_idle(true)
+        .connect_with_connector(connector)
+        .await
+        .map_err(|error| DialError::Connect { address: address.into(), cause: root_cause(&error) })
+}
+
+/// tonic's own layers say only "transport error".
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+fn client_config(trust: Trust<'_>, identity: Option<ClientIdentity<'_>>) -> Result<ClientConfig, DialError> {
+    #[allow(deprecated, reason = "kube uses ring, and one provider keeps the agent small")]
+    let provider = crypto::ring::default_provider();
+    let algorithms = provider.signature_verification_algorithms;
+    let builder =
+        ClientConfig::builder_with_provider(Arc::new(provider)).with_protocol_versions(&[&rustls::version::TLS13])?;
+    let builder = match trust {
+        Trust::Bundle(bundle) => {
+            let mut roots = RootCertStore::empty();
+            for ca in certificates(bundle, "CA bundle")? {
+                roots.add(ca)?;
+            }
+            builder.with_root_certificates(roots)
+        }
+        Trust::Fingerprint(ca) => {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(PinnedCa { ca, algorithms }))
+        }
+    };
+    let mut config = match identity {
+        Some(ClientIdentity { certificate, key }) => {
+            let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|it| DialError::Pem("client key", it))?;
+            builder.with_client_auth_cert(certificates(certificate, "client certificate")?, key)?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![b"h2".into()];
+    Ok(config)
+}
+
+fn certificates(text: &str, what: &'static str) -> Result<Vec<CertificateDer<'static>>, DialError> {
+    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(found) if found.is_empty() => Err(DialError::Pem(what, pem::Error::NoItemsFound)),
+        found => found.map_err(|error| DialError::Pem(what, error)),
+    }
+}
+
+/// The usual verification, with the pinned CA as the only root. Anyone can send that CA; only its holder can have
+/// signed the server's certificate.
+#[derive(Debug)]
+struct PinnedCa {
+    ca: Fingerprint,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for PinnedCa {
+    fn verify_server_cert(
+        &self,
+        server: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let ca = chain.iter().find(|it| Fingerprint::of_der(it) == self.ca);
+        let ca = ca.ok_or_else(|| rustls::Error::General("its CA is not the one that the join token names".into()))?;
+        let mut roots = RootCertStore::empty();
+        roots.add(ca.clone())?;
+        let server = ParsedCertificate::try_from(server)?;
+        verify_server_cert_signed_by_trust_anchor(&server, &roots, chain, now, self.algorithms.all)?;
+        verify_server_name(&server, name)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
