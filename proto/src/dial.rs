@@ -92,12 +92,15 @@ fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
+#[allow(deprecated, reason = "kube is built on ring, which lacks only post-quantum key exchange")]
+pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
 fn client_config(trust: Trust<'_>, identity: Option<ClientIdentity<'_>>) -> Result<ClientConfig, DialError> {
-    #[allow(deprecated, reason = "kube uses ring, and one provider keeps the agent small")]
-    let provider = crypto::ring::default_provider();
+    let provider = provider();
     let algorithms = provider.signature_verification_algorithms;
-    let builder =
-        ClientConfig::builder_with_provider(Arc::new(provider)).with_protocol_versions(&[&rustls::version::TLS13])?;
+    let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&[&rustls::version::TLS13])?;
     let builder = match trust {
         Trust::Bundle(bundle) => {
             let mut roots = RootCertStore::empty();

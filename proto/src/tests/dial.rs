@@ -17,7 +17,9 @@ fn ca() -> Ca {
 async fn connects(name: &str, signer: &Ca, shown: &Ca, trust: Trust<'_>) -> bool {
     let key = KeyPair::generate().unwrap();
     let certificate = CertificateParams::new([name.into()]).unwrap().signed_by(&key, signer).unwrap();
-    let config = rustls::ServerConfig::builder()
+    let config = rustls::ServerConfig::builder_with_provider(crate::dial::provider())
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_no_client_auth()
         .with_single_cert(vec![certificate.into(), shown.der().clone()], key.into())
         .unwrap();
