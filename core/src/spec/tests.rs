@@ -1,0 +1,104 @@
+use jiff::Timestamp;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::id::WorkloadKey;
+
+fn set() -> Value {
+    json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {
+        "selector": {"matchLabels": {"app": "db"}},
+        "template": {"metadata": {"labels": {"app": "db"}}, "spec": {"containers": [{"name": "db"}]}},
+    }})
+}
+
+fn read(extra: &Value) -> Result<WorkloadSpec, Failure> {
+    let mut spec = json!({"clusters": {}, "manifests": [set()]});
+    spec.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    WorkloadSpec::read(&WorkloadKey::new("data", "store"), &spec)
+}
+
+#[test]
+fn a_minimal_workload_has_the_default_policy() {
+    assert_eq!(read(&json!({})).unwrap().policy(), crate::link::Policy::default());
+}
+
+#[test]
+fn each_mistake_is_refused_with_its_field() {
+    let with = |kind: &str, metadata: Value| json!({"manifests": [set(), {"apiVersion": "v1", "kind": kind, "metadata": metadata}]});
+    let stage = json!({"name": "a", "clusters": {}});
+    let deep = (0..MAX_NESTING).fold(json!({}), |inner, _| json!({"a": inner}));
+    let cases = [
+        (json!({"clusters": {"matchLabel": {}}}), "spec.clusters.matchLabel", "unknown field"),
+        (json!({"clusters": {"matchLabels": {"a b": "c"}}}), "spec.clusters.matchLabels", "key"),
+        (json!({"manifests": [set(), set()]}), "spec.manifests", "twice"),
+        (json!({"manifests": []}), "spec.manifests", "StatefulSet"),
+        (json!({"manifests": [deep]}), "spec.manifests", "nests"),
+        (json!({"manifests": [{"a": "x".repeat(MAX_MANIFEST_BYTES)}]}), "spec.manifests", "768 KiB"),
+        (with("Secret", json!({"name": "a"})), "spec.manifests[1].kind", "spec.secrets"),
+        (with("Pod", json!({"name": "a"})), "spec.manifests[1].kind", "bare Pod"),
+        (with("Service", json!({})), "spec.manifests[1].metadata.name", "needs"),
+        (with("Service", json!({"name": "a", "namespace": "b"})), "spec.manifests[1].metadata.namespace", "own"),
+        (json!({"rollout": {"settle": "5"}}), "spec.rollout.settle", "duration"),
+        (json!({"rollout": {"maxFailedClusters": "101%"}}), "spec.rollout.maxFailedClusters", "percentage"),
+        (json!({"rollout": {"maxConcurrentClusters": 0}}), "spec.rollout.maxConcurrentClusters", "zero"),
+        (json!({"rollout": {"order": ["x"]}}), "spec.rollout.order[0]", "no StatefulSet"),
+        (json!({"rollout": {"stages": [stage, stage]}}), "spec.rollout.stages[1].name", "two stages"),
+        (json!({"keepLive": [{"path": "spec.replicas"}]}), "spec.keepLive[0].path", "pointer"),
+        (json!({"requires": [{"kind": "A"}]}), "spec.requires[0]", "either"),
+        (json!({"hooks": [{"beforeStop": [{}]}]}), "spec.hooks[0].beforeStop[0]", "exactly one"),
+        (json!({"hooks": [{"trafficLabel": "app"}]}), "spec.hooks[0].trafficLabel", "orphan"),
+        (json!({"hooks": [{"trafficLabel": "serving"}]}), "spec.hooks[0].trafficLabel", "no Service"),
+        (
+            json!({"overrides": [{"clusters": {}, "patches": [{"kind": "Service", "metadata": {"name": "db"}}]}]}),
+            "spec.overrides[0].patches[0]",
+            "matches no manifest",
+        ),
+    ];
+    for (extra, field, words) in cases {
+        let failure = read(&extra).unwrap_err();
+        assert!(failure.field == field && failure.message.contains(words), "{field}: {failure}");
+    }
+}
+
+fn berlin(cron: &str) -> Schedule {
+    let spec = json!({"windows": [{"cron": cron, "duration": "1h", "timeZone": "Europe/Berlin"}]});
+    BudgetSpec::parse(&spec).unwrap().schedules().unwrap().remove(0)
+}
+
+/// The minutes of a UTC day during which the window is open.
+fn open_minutes(schedule: &Schedule, day: &str) -> Vec<u64> {
+    let start: Timestamp = format!("{day}T00:00:00Z").parse().unwrap();
+    (0..1440).filter(|minute| schedule.at(start + std::time::Duration::from_mins(*minute)).0).collect()
+}
+
+#[test]
+fn a_window_opens_once_a_night_through_daylight_saving_changes() {
+    let nightly = berlin("30 2 * * *");
+    assert_eq!(open_minutes(&nightly, "2027-03-27"), Vec::from_iter(90..150));
+    // 02:30 does not exist on this night, and comes twice on the next one here.
+    assert_eq!(open_minutes(&nightly, "2027-03-28"), Vec::from_iter(60..120));
+    assert_eq!(open_minutes(&nightly, "2027-10-31"), Vec::from_iter(30..90));
+    assert_eq!(open_minutes(&nightly, "2027-03-29"), Vec::from_iter(30..90));
+}
+
+#[test]
+fn a_bad_window_is_refused_with_its_field() {
+    for (cron, zone, field) in
+        [("0 25 * * *", "UTC", "cron"), ("0 0 30 2 *", "UTC", "cron"), ("0 2 * * *", "Mars", "timeZone")]
+    {
+        let spec = json!({"windows": [{"cron": cron, "duration": "1h", "timeZone": zone}]});
+        assert_eq!(BudgetSpec::parse(&spec).unwrap_err().field, format!("spec.windows[0].{field}"));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn a_duration_that_parses_prints_as_itself(text in "([0-9]{0,4}(h|m|s|ms|é)?){0,4}") {
+        if let Ok(span) = text.parse::<Span>() {
+            prop_assert_eq!(span.to_string().parse(), Ok(span));
+        }
+    }
+}
