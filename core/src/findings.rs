@@ -1,6 +1,6 @@
 //! What an agent found when it held a revision against its cluster. The hub plans from this alone.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     id::{Digest, ObjectId, Uid},
@@ -24,9 +24,17 @@ impl Findings {
     pub fn digest(&self) -> Digest {
         Digest::of_json(self)
     }
+
+    /// The first object that is not as the revision has it.
+    pub fn first_change(&self) -> Option<ObjectId> {
+        let sets = self.sets.iter().filter(|set| set.differs()).map(|set| ObjectId::stateful_set(&set.name));
+        let jobs = self.jobs.iter().map(|job| ObjectId::new("batch/v1", "Job", &job.name));
+        let objects = self.objects.iter().map(|it| &it.object).chain(self.dropped.iter().map(|it| &it.object));
+        sets.chain(objects.cloned()).chain(jobs).next()
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     /// No revision has run here, and none of the sets exists.
     #[default]
@@ -39,7 +47,7 @@ pub enum Purpose {
 }
 
 /// The object that was inspected. A step is void for any other.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Binding {
     pub uid: Uid,
     /// The generation, or for kinds that have none the resource version.
@@ -80,6 +88,12 @@ pub struct SetFinding {
     pub abandoned_claims: Vec<String>,
     /// Claims that the retention policy, old or new, destroys in the scale-down.
     pub doomed_claims: Vec<String>,
+}
+
+impl SetFinding {
+    pub fn differs(&self) -> bool {
+        self.adopt || self.change != SetChange::None || self.replicas != self.live_replicas || self.restarts > 0
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -1,1 +1,29 @@
-//! A member's decisions.
+//! A member's decisions. The agent reads, asks one of these, and makes the one write that it names.
+//!
+//! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
+//! - Preflight: [`bounds`], [`ownership`], [`desired`], [`secrets`], [`diff`], [`assess`], [`needs`], [`quota`],
+//!   [`disruption`].
+//! - Starting and ending a change: [`permit`], [`journal`].
+//! - Running one: [`cursor`], [`roll`], [`health`], [`recreate`], [`growth`], [`jobs`].
+
+pub mod assess;
+pub mod bounds;
+pub mod cursor;
+pub mod desired;
+pub mod diff;
+pub mod disruption;
+pub mod growth;
+pub mod health;
+pub mod jobs;
+pub mod journal;
+pub mod json;
+pub mod marks;
+pub mod needs;
+pub mod ownership;
+pub mod permit;
+pub mod quota;
+pub mod recreate;
+pub mod roll;
+pub mod secrets;
+pub mod snag;
+pub mod view;

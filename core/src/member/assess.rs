@@ -1,0 +1,180 @@
+//! What a revision means for one StatefulSet, given what the API server made of it.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{
+    diff::{REQUESTED_SIZE, requested_size},
+    json::Object,
+    quota::Demand,
+    view::{Pods, Running, Set, binding},
+};
+use crate::{
+    findings::{Growth, SetChange, SetFinding},
+    id::ObjectId,
+    outcome::{Failure, FailureReason},
+    quantity::Quantity,
+    selector::{Labels, Selector},
+};
+
+const TEMPLATE_LABELS: &str = "/spec/template/metadata/labels";
+pub const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
+pub const WHEN_DELETED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted";
+
+#[derive(Debug)]
+pub struct Evidence<'a> {
+    pub live: Option<&'a Value>,
+    /// The set as the API server would store it.
+    pub next: &'a Value,
+    pub change: SetChange,
+    pub adopt: bool,
+    pub pods: &'a Pods,
+    /// Those of `next`'s claims that exist.
+    pub claims: &'a BTreeMap<String, Value>,
+    /// The selectors of the revision's Services.
+    pub services: &'a [Labels],
+    pub shard_label: Option<&'a str>,
+}
+
+#[derive(Debug)]
+pub struct Assessment {
+    pub finding: SetFinding,
+    /// Some pod that is Ready now will be evicted.
+    pub evicts: bool,
+    pub demand: Demand,
+    pub notes: Vec<String>,
+}
+
+/// How many pods a set has; or, if it is gone, how many it left behind.
+pub fn live_replicas(live: Option<&Value>, next: &Set, pods: &Pods) -> u32 {
+    let left_behind = || pods.keys().next_back().map_or(0, |highest| (highest + 1).saturating_sub(next.ordinals.start));
+    live.map_or_else(left_behind, |live| Set::of(live).replicas())
+}
+
+pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
+    let Evidence { live, next, pods, claims, .. } = evidence;
+    let new = Set::of(next);
+    let old = live.map(Set::of);
+    let (had, wanted) = (live_replicas(live, &new, pods), new.replicas());
+    let first = new.ordinals.start;
+    let mut finding = SetFinding {
+        name: new.name.clone(),
+        shard: evidence
+            .shard_label
+            .and_then(|key| next.label(key).or(next.at(TEMPLATE_LABELS)[key].as_str()))
+            .map(String::from),
+        live: live.map(binding),
+        adopt: evidence.adopt,
+        change: evidence.change,
+        // A set is never made smaller than the pods that it will find: Kubernetes would stop the rest at once.
+        live_replicas: if live.is_some() { had } else { had.max(wanted) },
+        replicas: wanted,
+        pods_lack_volumes: pods.values().any(|pod| new.lacks_volume(pod)),
+        ..SetFinding::default()
+    };
+
+    let same_template = live.is_some_and(|live| live.at("/spec/template") == next.at("/spec/template"));
+    let future =
+        Set { update_revision: old.as_ref().map(|it| it.update_revision.clone()).unwrap_or_default(), ..new.clone() };
+    let restarting = || pods.range(first..first + wanted).filter(|(_, pod)| !same_template || future.is_stale(pod));
+    finding.restarts = restarting().count() as u32;
+
+    if let (Some(live), Some(old)) = (live, old) {
+        if old.ordinals.start != first {
+            let message = "Kubernetes would replace every pod at once, each on a new and empty claim";
+            return Err(FailureReason::UnsafeChange.because(message).on(new.id()).at("spec.ordinals.start"));
+        }
+        finding.gained_labels = gained_labels(live, next, &new.selector, evidence.services)?;
+        finding.growth = growth(live, next, claims, had.max(wanted));
+        let dropped = old.claim_templates.iter().filter(|template| !new.claim_templates.contains(template));
+        finding.abandoned_claims =
+            dropped.flat_map(|it| old.ordinals.clone().map(|ordinal| old.claim(it, ordinal))).collect();
+        finding.unready = !Running { set: old.into(), pods: pods.clone() }.is_available();
+    }
+    if live.into_iter().chain([next]).any(|set| set.text(WHEN_SCALED) == Some("Delete")) {
+        finding.doomed_claims = new.claims(first + wanted..first + had);
+    }
+
+    let mut demand = Demand::default();
+    if finding.restarts > 0 || had != wanted {
+        demand.add_pods(next.at("/spec/template/spec"), wanted.into());
+        demand.add_pods(live.unwrap_or(next).at("/spec/template/spec"), -(pods.len() as i64));
+    }
+    let mut notes = Vec::new();
+    for template in next.items("/spec/volumeClaimTemplates") {
+        let size = requested_size(template);
+        for name in new.ordinals.clone().map(|ordinal| new.claim(template.name(), ordinal)) {
+            match claims.get(&name) {
+                None => demand.add_storage(template, size, true),
+                Some(claim) if finding.growth.iter().any(|it| it.claim == name) => {
+                    demand.add_storage(claim, Quantity((size.0 - requested_size(claim).0).max(0)), false);
+                }
+                Some(claim) => notes.extend(mismatch(claim, template)),
+            }
+        }
+    }
+    let evicts = !new.manual && restarting().any(|(_, pod)| pod.is_up());
+    Ok(Assessment { finding, evicts, demand, notes })
+}
+
+/// The new labels that the set's selector, or a Service in front of it, will ask of the pods that run now.
+fn gained_labels(live: &Value, next: &Value, selector: &Selector, services: &[Labels]) -> Result<Labels, Failure> {
+    let (mut carried, wanted) = (live.labels(TEMPLATE_LABELS), next.labels(TEMPLATE_LABELS));
+    let in_front = services.iter().filter(|service| service.iter().all(|(key, value)| wanted.get(key) == Some(value)));
+    let asked = selector.keys().chain(in_front.flat_map(Labels::keys));
+    let gained: Labels = asked
+        .filter(|key| !carried.contains_key(*key))
+        .filter_map(|key| Some((key.clone(), wanted.get(key)?.clone())))
+        .collect();
+    carried.extend(gained.clone());
+    if selector.matches(&carried) {
+        return Ok(gained);
+    }
+    let message =
+        "the running pods cannot match both the old selector and the new; it may gain or lose labels, not change one";
+    Err(FailureReason::UnsafeChange.because(message).on(ObjectId::stateful_set(next.name())).at("spec.selector"))
+}
+
+/// The claims that have yet to reach the size of a template that grows.
+fn growth(live: &Value, next: &Value, claims: &BTreeMap<String, Value>, replicas: u32) -> Vec<Growth> {
+    let set = Set::of(next);
+    let mut growth = Vec::new();
+    for template in next.items("/spec/volumeClaimTemplates") {
+        let size = requested_size(template);
+        let before = live.items("/spec/volumeClaimTemplates").iter().find(|it| it.name() == template.name());
+        if before.is_none_or(|before| requested_size(before) >= size) {
+            continue;
+        }
+        let names = (set.ordinals.start..).take(replicas as usize).map(|ordinal| set.claim(template.name(), ordinal));
+        let bound =
+            names.filter_map(|name| claims.get(&name)).filter(|claim| claim.text("/status/phase") == Some("Bound"));
+        growth.extend(bound.filter(|claim| capacity(claim) < size).map(|claim| Growth {
+            claim: claim.name().into(),
+            uid: binding(claim).uid,
+            size: plain(template.at(REQUESTED_SIZE)),
+        }));
+    }
+    growth
+}
+
+pub fn capacity(claim: &Value) -> Quantity {
+    Quantity::from_json(claim.at("/status/capacity/storage")).unwrap_or_default()
+}
+
+fn mismatch(claim: &Value, template: &Value) -> Option<String> {
+    const CLASS: &str = "/spec/storageClassName";
+    let field = if requested_size(claim) != requested_size(template) {
+        REQUESTED_SIZE
+    } else if template.text(CLASS).is_some_and(|class| claim.text(CLASS) != Some(class)) {
+        CLASS
+    } else {
+        return None;
+    };
+    let [has, wants] = [claim, template].map(|object| plain(object.at(field)));
+    Some(format!("PersistentVolumeClaim/{} has {has} where its template has {wants}, and is left alone", claim.name()))
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}

@@ -1,0 +1,122 @@
+//! From a manifest to the object that is applied.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::{
+    json::{Object, child},
+    marks, needs,
+    view::own_strategy,
+};
+use crate::{
+    bundle::{Bundle, Manifest},
+    id::{Digest, ObjectId, WorkloadKey},
+};
+
+/// The digest of each ConfigMap and Secret of a bundle whose change restarts the pods that use it.
+#[derive(Debug, Default)]
+pub struct Configuration(HashMap<ObjectId, Digest>);
+
+impl Configuration {
+    pub fn of(bundle: &Bundle) -> Self {
+        let maps = bundle.manifests.iter().filter(|it| it.id().is("", "ConfigMap")).filter_map(|manifest| {
+            let map = manifest.value();
+            let content: Vec<_> = map.entries("/data").chain(map.entries("/binaryData")).collect();
+            (map.annotation(marks::RESTART) != Some("false"))
+                .then(|| (manifest.id().clone(), Digest::of_json(&content)))
+        });
+        let secrets = bundle
+            .secrets
+            .iter()
+            .filter_map(|secret| Some((ObjectId::core("Secret", &secret.name), Digest::of(secret.version.as_ref()?))));
+        Self(maps.chain(secrets).collect())
+    }
+
+    fn stamp(&self, owner: &Value, restart: Option<&str>) -> String {
+        let used = needs::uses(owner.at("/spec/template/spec"));
+        let digests: Vec<_> = used.keys().filter_map(|object| self.0.get(object)).collect();
+        Digest::of_json(&(digests, restart)).to_string()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Intent<'a> {
+    pub workload: &'a WorkloadKey,
+    pub bundle: &'a Bundle,
+    pub configuration: &'a Configuration,
+    /// What pods are running with that Ballast meets for the first time.
+    pub found: &'a Configuration,
+    pub rollback: bool,
+}
+
+pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Value {
+    let (id, mut object) = (manifest.id(), manifest.value());
+    strip_server_fields(&mut object);
+    if let Some(live) = live {
+        for kept in intent.bundle.keep_live.iter().filter(|kept| kept.covers(id)) {
+            object.put(&kept.path, live.at(&kept.path).clone());
+        }
+    }
+    mark_owned(&mut object, intent.workload);
+    if id.is_stateful_set() || id.is("apps", "Deployment") {
+        // To leave the count out, having once owned it, would reset it to 1.
+        if let Some(live) = live.filter(|_| object.at("/spec/replicas").is_null()) {
+            object.put("/spec/replicas", live.at("/spec/replicas").clone());
+        }
+        stamp_configuration(&mut object, live, intent);
+    }
+    if id.is_stateful_set() {
+        let own = Some(object.at("/spec/updateStrategy")).filter(|it| !it.at("/type").is_null()).cloned();
+        object.annotate(marks::STRATEGY, own.unwrap_or_else(|| json!({"type": "RollingUpdate"})).to_string());
+        object.put("/spec/updateStrategy", json!({"type": "OnDelete"}));
+        let seen = live.and_then(|live| live.annotation(marks::RECREATED));
+        object.annotate(marks::RECREATED, intent.bundle.recreate.as_deref().filter(|_| !intent.rollback).or(seen));
+    }
+    object
+}
+
+pub fn mark_owned(object: &mut Value, workload: &WorkloadKey) {
+    object.put(&child("/metadata/labels", marks::WORKLOAD), &*workload.name);
+    object.put(&child("/metadata/labels", marks::NAMESPACE), &*workload.namespace);
+}
+
+/// The pod template is touched only once the configuration differs from what the pods first had. So adoption restarts
+/// nothing, and a rollback gives the very template that the untouched pods still run.
+fn stamp_configuration(object: &mut Value, live: Option<&Value>, intent: Intent) {
+    let restart = intent.bundle.restart.as_deref();
+    let stamp = intent.configuration.stamp(object, restart);
+    let baseline = match live {
+        Some(live) => live.annotation(marks::BASELINE).map_or_else(|| intent.found.stamp(live, restart), String::from),
+        None => stamp.clone(),
+    };
+    let differing = (stamp != baseline).then_some(stamp);
+    object.put(&child("/spec/template/metadata/annotations", marks::CONFIG), differing);
+    object.annotate(marks::BASELINE, baseline);
+    object.annotate(marks::RESTARTED, restart);
+}
+
+/// A manifest that would put a live object back as it is now.
+pub fn snapshot(live: &Value) -> Value {
+    let mut object = live.clone();
+    strip_server_fields(&mut object);
+    object.annotate("kubectl.kubernetes.io/last-applied-configuration", Value::Null);
+    object.annotate(marks::HOLD, Value::Null);
+    if live["kind"] == "StatefulSet" {
+        object.put("/spec/updateStrategy", own_strategy(live));
+    }
+    object
+}
+
+pub fn strip_server_fields(object: &mut Value) {
+    object.put("/status", Value::Null);
+    for field in ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink", "namespace"]
+    {
+        object.put(&child("/metadata", field), Value::Null);
+    }
+}
+
+pub fn namespace(name: &str) -> Value {
+    let labels = json!({"pod-security.kubernetes.io/enforce": "baseline"});
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+}

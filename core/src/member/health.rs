@@ -1,0 +1,94 @@
+//! Has the revision failed? Only its own pods can say so.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::view::{Pod, Running};
+use crate::{
+    id::{ObjectId, Uid},
+    outcome::{Failure, FailureReason, Wait, WaitReason},
+};
+
+/// Restarts that make a crash loop. A first install gets more: databases often crash until their peers exist.
+const RESTARTS_IN_UPDATE: u32 = 2;
+const RESTARTS_IN_INSTALL: u32 = 5;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Trial<'a> {
+    pub now: Timestamp,
+    /// When the change began, and the pods that were there then.
+    pub started: Timestamp,
+    pub before: &'a BTreeSet<Uid>,
+    pub install: bool,
+    /// The change follows one that failed, so it also answers for the pods that it found.
+    pub recovering: bool,
+    pub pod_timeout: Duration,
+}
+
+impl Trial<'_> {
+    /// Deadlines count from what Kubernetes and the journal have stored, so they outlast the agent.
+    pub fn deadline(&self, since: Timestamp) -> Timestamp {
+        after(since.max(self.started), self.pod_timeout)
+    }
+}
+
+/// `time + wait`, or the end of time.
+pub fn after(time: Timestamp, wait: Duration) -> Timestamp {
+    time.checked_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+/// Fails if a pod of the set has. Otherwise says when one would next run out of time.
+pub fn judge(running: &Running, trial: Trial) -> Result<Option<Timestamp>, Failure> {
+    let mut next = None;
+    let current = |pod: &Pod| running.set.observed && !running.set.is_stale(pod);
+    for pod in running.members().filter(|pod| !pod.ready && !pod.terminating && current(pod)) {
+        let new = !trial.before.contains(&pod.uid);
+        if !new && !trial.recovering {
+            continue;
+        }
+        let deadline = trial.deadline(pod.since + SignedDuration::from_secs(1));
+        let overdue = trial.now >= deadline;
+        let restarts = if trial.install { RESTARTS_IN_INSTALL } else { RESTARTS_IN_UPDATE };
+        match pod.trouble.as_deref() {
+            Some(trouble) => {
+                // An unschedulable pod gets its full time, since a node may be on its way.
+                let hopeless = trouble.reason == FailureReason::ImagePullFailed || trouble.restarts >= restarts;
+                if overdue || (new && hopeless) {
+                    return Err(trouble.reason.because(&trouble.message).on(pod.id()));
+                }
+            }
+            None if overdue => return Err(timed_out("the pod was not Ready", trial).on(pod.id())),
+            None => {}
+        }
+        next = next.into_iter().chain([deadline]).min();
+    }
+    Ok(next)
+}
+
+pub fn timed_out(what: &str, trial: Trial) -> Failure {
+    FailureReason::ReadyTimeout.because(format!("{what} within podTimeout ({:?})", trial.pod_timeout))
+}
+
+/// A pod that Kubernetes should be making now, and has not.
+pub fn overdue_pod(running: &Running) -> Option<ObjectId> {
+    let waits_for = |pod: &Pod| running.set.lacks_volume(pod) || (running.set.ordered && !pod.is_up());
+    let (ordinal, pod) = running.slots().find(|(_, pod)| pod.is_none_or(|pod| waits_for(pod)))?;
+    pod.is_none().then(|| ObjectId::core("Pod", &format!("{}-{ordinal}", running.set.name)))
+}
+
+/// Why a workload that has settled is not Ready now. Each set comes with its name, and is None if it is missing.
+pub fn at_rest<'a>(sets: impl IntoIterator<Item = (&'a str, Option<Running>)>) -> Option<Wait> {
+    sets.into_iter().find_map(|(name, running)| {
+        let set = ObjectId::stateful_set(name);
+        let Some(running) = running.filter(|running| !running.set.terminating) else {
+            return Some(WaitReason::Drifted.because("the set is gone").on(set));
+        };
+        if let Some((ordinal, pod)) = running.slots().find(|(_, pod)| !pod.is_some_and(|pod| pod.is_up())) {
+            let trouble = pod.and_then(|pod| pod.trouble.as_ref());
+            let message = trouble.map_or("the pod is not Ready", |trouble| &trouble.message);
+            return Some(WaitReason::PeerUnready.because(message).on(format_args!("Pod/{name}-{ordinal}")));
+        }
+        running.has_stale_pods().then(|| WaitReason::Drifted.because("its pods are not all current").on(set))
+    })
+}

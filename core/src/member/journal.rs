@@ -1,0 +1,262 @@
+//! What an agent stores about one workload, and how that changes. It holds intent, not progress: after a crash the
+//! agent inspects again, and plans what is left.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{health::Trial, recreate::Recreation};
+use crate::{
+    bundle::Bundle,
+    findings::{Findings, Purpose},
+    id::{Attempt, Digest, ObjectId, PermitId, Uid, WorkloadKey},
+    link::{Assignment, Hold, OnCreateFailure, OnUpdateFailure, Policy},
+    outcome::{Aftermath, Failure, FailureReason},
+    selector::Labels,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    pub workload: WorkloadKey,
+    /// The last permit that was taken.
+    pub permit: Option<PermitId>,
+    /// Every object that the workload may have in the cluster. Nothing else is ever pruned.
+    pub inventory: BTreeSet<ObjectId>,
+    /// The replicas that each set last had, for one that is deleted and whose manifest leaves them out.
+    pub sizes: BTreeMap<String, u32>,
+    pub last_good: Option<Settled>,
+    /// Under way, or failed.
+    pub change: Option<Change>,
+    /// Half-done work on the cluster, by set and by pod. It is finished or undone before any plan is made.
+    pub recreations: BTreeMap<String, Recreation>,
+    pub drains: BTreeMap<String, Drain>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settled {
+    /// None for what Ballast found running.
+    pub attempt: Option<Attempt>,
+    pub bundle: Arc<Bundle>,
+    /// The digests of the revision. `bundle` may have gained live Secret values since.
+    pub digest: Digest,
+    pub content: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Change {
+    pub attempt: Attempt,
+    pub bundle: Arc<Bundle>,
+    pub policy: Arc<Policy>,
+    pub purpose: Purpose,
+    pub approved: bool,
+    pub paused: bool,
+    pub traceparent: String,
+    /// When it began, or began to roll back, and the pods that were there then.
+    pub started: Timestamp,
+    pub before: BTreeSet<Uid>,
+    /// It follows a change that did not settle.
+    pub recovering: bool,
+    pub jobs_done: BTreeSet<String>,
+    pub state: State,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    Forward,
+    RollingBack(Failure),
+    Failed(Failure, Aftermath),
+}
+
+/// A pod whose traffic labels are off.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub uid: Uid,
+    pub labels: Labels,
+}
+
+/// The moment at which a change begins or turns back.
+#[derive(Clone, Debug)]
+pub struct Start {
+    pub now: Timestamp,
+    pub pods: BTreeSet<Uid>,
+}
+
+impl Settled {
+    pub fn new(attempt: Attempt, bundle: Arc<Bundle>) -> Self {
+        Self { attempt: Some(attempt), digest: bundle.digest(), content: bundle.content_digest(), bundle }
+    }
+}
+
+impl Change {
+    pub fn is_rolling_back(&self) -> bool {
+        matches!(self.state, State::RollingBack(_))
+    }
+
+    pub fn trial(&self, now: Timestamp) -> Trial<'_> {
+        Trial {
+            now,
+            started: self.started,
+            before: &self.before,
+            install: self.purpose == Purpose::Install,
+            recovering: self.recovering,
+            pod_timeout: self.policy.pod_timeout,
+        }
+    }
+}
+
+impl Journal {
+    pub fn new(workload: WorkloadKey) -> Self {
+        Self {
+            workload,
+            permit: None,
+            inventory: BTreeSet::new(),
+            sizes: BTreeMap::new(),
+            last_good: None,
+            change: None,
+            recreations: BTreeMap::new(),
+            drains: BTreeMap::new(),
+        }
+    }
+
+    /// Nothing has run here under Ballast, or the journal was lost.
+    pub fn is_blank(&self) -> bool {
+        self.last_good.is_none() && self.change.is_none()
+    }
+
+    /// The change that is under way, forwards or back.
+    pub fn active(&self) -> Option<&Change> {
+        self.change.as_ref().filter(|change| !matches!(change.state, State::Failed(..)))
+    }
+
+    pub fn hold(&self) -> Option<Hold> {
+        match &self.change.as_ref()?.state {
+            State::Forward => Some(Hold::Changing),
+            State::RollingBack(_) | State::Failed(_, Aftermath::Degraded) => Some(Hold::Degraded),
+            State::Failed(_, Aftermath::Untouched | Aftermath::RolledBack | Aftermath::Ignored) => None,
+        }
+    }
+
+    /// Whether this very bundle has settled here, and nothing has been left half-changed since.
+    pub fn has_settled(&self, bundle: &Bundle) -> bool {
+        self.hold().is_none() && self.last_good.as_ref().is_some_and(|good| good.digest == bundle.digest())
+    }
+
+    /// Records the intent to run `bundle`. `found` holds what it would overwrite and no revision could bring back.
+    pub fn begin(
+        &mut self,
+        assignment: &Assignment,
+        bundle: Arc<Bundle>,
+        findings: &Findings,
+        found: &Bundle,
+        start: Start,
+    ) {
+        let recovering = self.hold().is_some() || (self.change.is_some() && self.last_good.is_none());
+        if self.is_blank() && findings.sets.iter().any(|set| set.live.is_some()) {
+            // The content digest is the new revision's, so that no Job takes an adoption for an upgrade.
+            let content = bundle.content_digest();
+            self.last_good =
+                Some(Settled { attempt: None, bundle: found.clone().into(), digest: Digest::default(), content });
+        } else if let Some(good) = &mut self.last_good {
+            for live in found.secrets.iter().filter(|secret| secret.overwrite) {
+                if !good.bundle.secrets.iter().any(|it| it.name == live.name && it.overwrite) {
+                    let secrets = &mut Arc::make_mut(&mut good.bundle).secrets;
+                    secrets.retain(|it| it.name != live.name);
+                    secrets.push(crate::bundle::Secret { version: None, ..(**live).clone() }.into());
+                }
+            }
+        }
+        self.permit = assignment.grant.as_ref().map(|grant| grant.permit);
+        self.inventory.extend(objects(&bundle));
+        self.sizes.extend(findings.sets.iter().map(|set| (set.name.clone(), set.replicas)));
+        self.change = Some(Change {
+            attempt: assignment.attempt.clone(),
+            bundle,
+            policy: assignment.policy.clone(),
+            purpose: findings.purpose,
+            approved: assignment.approved,
+            paused: assignment.paused,
+            traceparent: assignment.traceparent.clone(),
+            started: start.now,
+            before: start.pods,
+            recovering,
+            jobs_done: BTreeSet::new(),
+            state: State::Forward,
+        });
+    }
+
+    /// Takes what the hub may change in mid-course, so that it holds through a restart with no hub.
+    pub fn follow(&mut self, assignment: &Assignment) {
+        let Some(change) = self.change.as_mut().filter(|change| !matches!(change.state, State::Failed(..))) else {
+            return;
+        };
+        change.paused = assignment.paused;
+        if change.attempt == assignment.attempt {
+            change.approved = assignment.approved;
+            change.policy = assignment.policy.clone();
+        }
+    }
+
+    pub fn fail(&mut self, failure: Failure, start: Start) {
+        let Some(change) = &mut self.change else { return };
+        change.state = match &change.state {
+            State::RollingBack(cause) => {
+                let message = format!("{}: {}; it was rolling back from {cause}", failure.reason, failure.message);
+                State::Failed(
+                    Failure { reason: FailureReason::RollbackFailed, message, ..failure },
+                    Aftermath::Degraded,
+                )
+            }
+            State::Failed(..) => return,
+            State::Forward if change.purpose == Purpose::Removal => State::Failed(failure, Aftermath::Degraded),
+            State::Forward if self.last_good.is_none() => match change.policy.on_create_failure {
+                OnCreateFailure::Abort => State::Failed(failure, Aftermath::Degraded),
+                OnCreateFailure::Ignore => State::Failed(failure, Aftermath::Ignored),
+            },
+            State::Forward => match change.policy.on_update_failure {
+                OnUpdateFailure::Abort => State::Failed(failure, Aftermath::Degraded),
+                OnUpdateFailure::Rollback => {
+                    (change.started, change.before, change.recovering) = (start.now, start.pods, true);
+                    State::RollingBack(failure)
+                }
+            },
+        };
+    }
+
+    /// Records that the plan, forwards or back, has run to its end.
+    pub fn finish(&mut self) {
+        let Some(mut change) = self.change.take() else { return };
+        match change.state {
+            State::Forward if change.purpose == Purpose::Removal => {
+                *self = Self { permit: self.permit, ..Self::new(self.workload.clone()) }
+            }
+            State::Forward => self.settle(change.attempt, change.bundle),
+            State::RollingBack(failure) | State::Failed(failure, _) => {
+                (change.bundle, change.before) = Default::default();
+                self.change = Some(Change { state: State::Failed(failure, Aftermath::RolledBack), ..change });
+            }
+        }
+    }
+
+    pub fn settle(&mut self, attempt: Attempt, bundle: Arc<Bundle>) {
+        self.inventory = objects(&bundle).collect();
+        self.sizes.retain(|name, _| self.inventory.contains(&ObjectId::stateful_set(name)));
+        self.last_good = Some(Settled::new(attempt, bundle));
+        self.change = None;
+    }
+}
+
+pub fn objects(bundle: &Bundle) -> impl Iterator<Item = ObjectId> {
+    let secrets = bundle.secrets.iter().map(|secret| ObjectId::core("Secret", &secret.name));
+    bundle.manifests.iter().map(|manifest| manifest.id().clone()).chain(secrets)
+}
+
+pub fn set_names(bundle: &Bundle) -> impl Iterator<Item = &str> {
+    bundle.manifests.iter().map(|manifest| manifest.id()).filter(|id| id.is_stateful_set()).map(|id| id.name.as_str())
+}

@@ -1,0 +1,87 @@
+//! Reading and editing objects as JSON, by JSON pointer.
+
+use serde_json::{Map, Value};
+
+use crate::selector::Labels;
+
+pub trait Object {
+    /// Null where there is nothing.
+    fn at(&self, pointer: &str) -> &Value;
+    /// Sets a field, making its parents if need be. Null removes it.
+    fn put(&mut self, pointer: &str, value: impl Into<Value>);
+
+    fn text(&self, pointer: &str) -> Option<&str> {
+        self.at(pointer).as_str()
+    }
+
+    fn count(&self, pointer: &str) -> Option<u32> {
+        self.at(pointer).as_u64().and_then(|count| count.try_into().ok())
+    }
+
+    fn items(&self, pointer: &str) -> &[Value] {
+        self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries(&self, pointer: &str) -> impl Iterator<Item = (&String, &Value)> {
+        self.at(pointer).as_object().into_iter().flatten()
+    }
+
+    fn labels(&self, pointer: &str) -> Labels {
+        self.entries(pointer).filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
+    }
+
+    fn name(&self) -> &str {
+        self.text("/metadata/name").unwrap_or_default()
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.at("/metadata/labels")[key].as_str()
+    }
+
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.at("/metadata/annotations")[key].as_str()
+    }
+
+    fn annotate(&mut self, key: &str, value: impl Into<Value>) {
+        self.put(&child("/metadata/annotations", key), value);
+    }
+
+    fn is_terminating(&self) -> bool {
+        !self.at("/metadata/deletionTimestamp").is_null()
+    }
+
+    /// The condition of this type, if it is `True`.
+    fn condition(&self, kind: &str) -> Option<&Value> {
+        self.items("/status/conditions").iter().find(|it| it["type"] == kind && it["status"] == "True")
+    }
+}
+
+impl Object for Value {
+    fn at(&self, pointer: &str) -> &Value {
+        self.pointer(pointer).unwrap_or(&Value::Null)
+    }
+
+    fn put(&mut self, pointer: &str, value: impl Into<Value>) {
+        let value = value.into();
+        let Some((parent, key)) = pointer.rsplit_once('/') else { return };
+        let key = key.replace("~1", "/").replace("~0", "~");
+        if !value.is_null() && self.at(parent).is_null() {
+            self.put(parent, Map::new());
+        }
+        match self.pointer_mut(parent) {
+            Some(Value::Object(fields)) if value.is_null() => drop(fields.remove(&key)),
+            Some(Value::Object(fields)) => drop(fields.insert(key, value)),
+            Some(Value::Array(items)) if !value.is_null() => {
+                if let Some(item) = key.parse().ok().and_then(|index: usize| items.get_mut(index)) {
+                    *item = value;
+                }
+            }
+            // The manifest has the wrong shape here, which its dry run reports.
+            _ => {}
+        }
+    }
+}
+
+pub fn child(pointer: &str, key: &str) -> String {
+    format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
+}

@@ -1,0 +1,35 @@
+//! The labels and annotations that Ballast reads and writes in a member.
+
+/// The field manager of everything that a manifest says.
+pub const MANAGER: &str = "ballast";
+/// The field manager of what must outlive the next apply: marks for other tools, and fields carried over a recreate.
+pub const KEEPER: &str = "ballast-keeper";
+
+/// Labels: the workload that owns an object.
+pub const WORKLOAD: &str = "ballast.dev/workload";
+pub const NAMESPACE: &str = "ballast.dev/namespace";
+
+/// Set by users on a StatefulSet, to stop Ballast there.
+pub const HOLD: &str = "ballast.dev/hold";
+/// Set to "false" by users on a ConfigMap that pods reload by themselves.
+pub const RESTART: &str = "ballast.dev/restart";
+
+/// The manifest's own update strategy, as JSON, to be given back when the set leaves.
+pub const STRATEGY: &str = "ballast.dev/update-strategy";
+/// The digest of the configuration that a set's pods had when Ballast first made or met them.
+pub const BASELINE: &str = "ballast.dev/config-baseline";
+/// On a pod template, once the configuration differs from the baseline. Changing it makes every pod stale.
+pub const CONFIG: &str = "ballast.dev/config";
+/// The last requests to restart and to recreate that a set has seen.
+pub const RESTARTED: &str = "ballast.dev/restarted";
+pub const RECREATED: &str = "ballast.dev/recreated";
+/// The attempt that a Job ran for.
+pub const RUN: &str = "ballast.dev/run";
+/// The workload that handed an object back, and may take it again.
+pub const RELEASED_BY: &str = "ballast.dev/released-by";
+/// What is left to do, by hand, to finish an adoption.
+pub const HANDOVER: &str = "ballast.dev/handover";
+
+/// Kubernetes puts these on every pod of a StatefulSet.
+pub const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
+pub const POD_REVISION: &str = "controller-revision-hash";

@@ -1,0 +1,99 @@
+//! What a pod needs in order to start, and a stand-in for one that the API server can judge.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::{
+    json::{Object, child},
+    marks,
+    view::Set,
+};
+use crate::id::ObjectId;
+
+/// How a pod uses a Secret, ConfigMap or claim.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Use {
+    /// The pod does not start without the object, and these keys in it.
+    pub required: bool,
+    pub keys: BTreeSet<String>,
+}
+
+pub fn uses(pod_spec: &Value) -> BTreeMap<ObjectId, Use> {
+    let mut uses = BTreeMap::<ObjectId, Use>::new();
+    let mut add = |kind: &str, reference: &Value, name_field: &str| {
+        let Some(name) = reference[name_field].as_str() else { return };
+        let entry = uses.entry(ObjectId::core(kind, name)).or_default();
+        if reference["optional"] != true {
+            entry.required = true;
+            let keyed = reference.items("/items").iter().chain([reference]);
+            entry.keys.extend(keyed.filter_map(|item| item.text("/key")).map(String::from));
+        }
+    };
+    for volume in pod_spec.items("/volumes") {
+        add("Secret", &volume["secret"], "secretName");
+        add("ConfigMap", &volume["configMap"], "name");
+        add("PersistentVolumeClaim", &volume["persistentVolumeClaim"], "claimName");
+        for source in volume.items("/projected/sources") {
+            add("Secret", &source["secret"], "name");
+            add("ConfigMap", &source["configMap"], "name");
+        }
+    }
+    for container in pod_spec.items("/initContainers").iter().chain(pod_spec.items("/containers")) {
+        for variable in container.items("/env") {
+            add("Secret", variable.at("/valueFrom/secretKeyRef"), "name");
+            add("ConfigMap", variable.at("/valueFrom/configMapKeyRef"), "name");
+        }
+        for source in container.items("/envFrom") {
+            add("Secret", &source["secretRef"], "name");
+            add("ConfigMap", &source["configMapRef"], "name");
+        }
+    }
+    uses
+}
+
+pub fn has_key(object: &Value, key: &str) -> bool {
+    ["data", "binaryData"].iter().any(|field| !object[field][key].is_null())
+}
+
+pub fn refers_to(pod_spec: &Value, object: &ObjectId) -> bool {
+    uses(pod_spec).contains_key(object)
+        || (object.is("", "ServiceAccount") && pod_spec["serviceAccountName"] == object.name)
+}
+
+/// A pod as the object's controller would make it.
+pub fn sample_pod(owner: &Value) -> Value {
+    let template = owner.at("/spec/template");
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": template["spec"]});
+    for field in ["/metadata/labels", "/metadata/annotations"] {
+        pod.put(field, template.at(field).clone());
+    }
+    if owner["kind"] != "StatefulSet" {
+        pod.put("/metadata/generateName", format!("{}-", owner.name()));
+        return pod;
+    }
+    let set = Set::of(owner);
+    let ordinal = set.ordinals.clone().next_back().unwrap_or(set.ordinals.start);
+    let name = format!("{}-{ordinal}", set.name);
+    // The longest hash that the controller appends.
+    pod.put(&child("/metadata/labels", marks::POD_REVISION), format!("{}-0123456789", set.name));
+    pod.put(&child("/metadata/labels", marks::POD_NAME), name.as_str());
+    pod.put("/metadata/name", name.as_str());
+    pod.put("/spec/hostname", name);
+    pod.put("/spec/subdomain", set.service.as_str());
+    let claimed = set.claim_templates.iter().map(
+        |template| json!({"name": template, "persistentVolumeClaim": {"claimName": set.claim(template, ordinal)}}),
+    );
+    let own =
+        pod.items("/spec/volumes").iter().filter(|it| !set.claim_templates.iter().any(|name| it["name"] == *name));
+    let volumes: Vec<Value> = claimed.chain(own.cloned()).collect();
+    pod.put("/spec/volumes", volumes);
+    pod
+}
+
+/// A claim as Kubernetes would make it from a claim template.
+pub fn sample_claim(template: &Value, name: &str) -> Value {
+    let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": template["metadata"], "spec": template["spec"]});
+    claim.put("/metadata/name", name);
+    claim
+}

@@ -1,0 +1,98 @@
+//! Recreating a set around its running pods. The next move depends only on the journal and on what is live, so the
+//! agent may die between any two.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    desired::strip_server_fields,
+    json::Object,
+    ownership::{fill, foreign_metadata},
+    snag::Snag,
+    view::{Pod, Pods, Set, binding},
+};
+use crate::{
+    findings::Binding,
+    id::ObjectId,
+    outcome::{Failure, WaitReason},
+};
+
+/// The garbage collector orphans only the pods that it has seen the set adopt, and deletes the rest. It gives no sign
+/// of having seen that, so a set must be this old before it is deleted again.
+const MINIMUM_AGE: SignedDuration = SignedDuration::from_secs(4);
+
+/// Is in the journal from before the delete until the pods are adopted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recreation {
+    pub old: Binding,
+    /// Put back if the replacement is refused after all.
+    pub previous: Value,
+    pub replacement: Value,
+    /// Other managers' labels and annotations.
+    pub carried: Value,
+    /// Why the replacement was refused.
+    pub refusal: Option<Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Move {
+    /// Delete the old set, with orphan propagation.
+    Delete,
+    Create(Value),
+    /// The pod came back from the old template after its peers were labelled, so the new selector misses it.
+    Label(Arc<Pod>),
+    /// The old set is still there and has changed, so nothing is deleted.
+    Abandon,
+    Done,
+}
+
+impl Recreation {
+    pub fn begin(live: &Value, replacement: &Value, pods: &Pods, now: Timestamp) -> Result<Self, Snag> {
+        let set = Set::of(live);
+        let wait = |message| WaitReason::Progressing.because(message).on(set.id());
+        if !set.observed || pods.values().any(|pod| pod.owner.as_ref() != Some(&set.uid)) {
+            return Err(wait("it has not adopted all of its pods yet").with_backoff());
+        }
+        if now < set.created + MINIMUM_AGE {
+            return Err(wait("it is too new to be recreated safely").until(set.created + MINIMUM_AGE));
+        }
+        let mut previous = live.clone();
+        strip_server_fields(&mut previous);
+        let carried = foreign_metadata(live);
+        Ok(Self { old: binding(live), previous, replacement: replacement.clone(), carried, refusal: None })
+    }
+
+    pub fn id(&self) -> ObjectId {
+        ObjectId::stateful_set(self.previous.name())
+    }
+
+    pub fn next(&self, live: Option<&Set>, pods: &Pods) -> Result<Move, Snag> {
+        let Some(set) = live else {
+            let mut object = if self.refusal.is_some() { self.previous.clone() } else { self.replacement.clone() };
+            fill(&mut object, &self.carried);
+            return Ok(Move::Create(object));
+        };
+        if set.terminating {
+            return Err(WaitReason::Terminating
+                .because("the old set is still being deleted")
+                .on(set.id())
+                .until_change());
+        }
+        if set.uid == self.old.uid {
+            return Ok(if set.binding() == self.old { Move::Delete } else { Move::Abandon });
+        }
+        let wait = || WaitReason::Progressing.because("the new set is adopting its pods").on(set.id()).with_backoff();
+        if !set.observed {
+            return Err(wait());
+        }
+        match pods.values().find(|pod| !pod.terminating && pod.owner.as_ref() != Some(&set.uid)) {
+            None => Ok(Move::Done),
+            Some(pod) if !set.selector.matches(&pod.labels) => Ok(Move::Label(pod.clone())),
+            Some(_) => Err(wait()),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! May this pod stop? Every stop that Ballast makes is decided here, and missing data means no.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    snag::Snag,
+    view::{Pod, Running},
+};
+use crate::{
+    id::{ObjectId, Uid},
+    link::Hook,
+    outcome::{Wait, WaitReason},
+};
+
+/// How long a stale pod may be unready before it is taken for down, rather than for having missed a probe.
+pub const GRACE: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rules<'a> {
+    pub now: Timestamp,
+    /// When the change began, and the pods that were there then.
+    pub started: Timestamp,
+    pub before: &'a BTreeSet<Uid>,
+    pub rollback: bool,
+    /// Why no pod may stop for now.
+    pub brake: Option<&'a Wait>,
+    /// Pods that must restart though they are current, to finish growing a volume.
+    pub due: &'a BTreeSet<Uid>,
+    /// Pods that are Ready, but have yet to pass their `afterStart` checks.
+    pub unproven: &'a BTreeSet<Uid>,
+    pub hooks: &'a [Hook],
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Move {
+    Done,
+    /// The pod is serving, so disruption budgets and hooks apply.
+    Evict(Arc<Pod>),
+    /// The pod is down already. A budget might refuse to evict it all the same.
+    Delete(Arc<Pod>),
+    /// Set the count of replicas, which stops the pod if one is named.
+    Resize {
+        replicas: u32,
+        stopping: Option<Arc<Pod>>,
+    },
+}
+
+/// The next move towards every pod of `target` being current and Ready. `shard` includes `target`.
+pub fn replace(shard: &[Running], target: &Running, rules: Rules) -> Result<Move, Snag> {
+    if let Some(pod) = next_down_pod(shard, rules)? {
+        return unless_braked(Move::Delete(pod), rules);
+    }
+    let Some(pod) = next_stale_pod(target, rules) else {
+        return steady(std::slice::from_ref(target), rules).map(|()| Move::Done);
+    };
+    if target.set.manual {
+        let message = "the manifest says OnDelete: delete this pod when you are ready";
+        return Err(WaitReason::ManualRestart.because(message).on(pod.id()).until_change());
+    }
+    steady(shard, rules)?;
+    unless_braked(Move::Evict(pod.clone()), rules)
+}
+
+/// The next move towards `target` having this many pods.
+pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -> Result<Move, Snag> {
+    let current = target.set.replicas();
+    if current < replicas {
+        return unless_braked(Move::Resize { replicas, stopping: None }, rules);
+    }
+    let highest = target.slots().next_back().and_then(|(_, pod)| pod).filter(|pod| pod.is_up());
+    // Removing a pod that is down harms nobody, and may be what lets Kubernetes get on with the others.
+    if current > replicas && highest.is_none() {
+        return unless_braked(Move::Resize { replicas: current - 1, stopping: None }, rules);
+    }
+    if let Some(pod) = next_down_pod(shard, rules)? {
+        return unless_braked(Move::Delete(pod), rules);
+    }
+    if current == replicas {
+        return target.condemned().next().map_or(Ok(Move::Done), |pod| Err(terminating(pod)));
+    }
+    steady(shard, rules)?;
+    unless_braked(Move::Resize { replicas: current - 1, stopping: highest.cloned() }, rules)
+}
+
+/// Passes if every pod exists and has been Ready for `minReadySeconds`, and none is on its way out.
+pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
+    for running in sets {
+        let set = &running.set;
+        observed(running)?;
+        if let Some(pod) = running.condemned().next() {
+            return Err(terminating(pod));
+        }
+        for (ordinal, pod) in running.slots() {
+            let Some(pod) = pod else {
+                let pod = ObjectId::core("Pod", &format!("{}-{ordinal}", set.name));
+                return Err(WaitReason::Progressing.because("the pod does not exist yet").on(pod).until_change());
+            };
+            let progressing = |message| WaitReason::Progressing.because(message).on(pod.id());
+            if pod.terminating {
+                return Err(terminating(pod));
+            } else if !pod.ready {
+                return Err(unready(running, pod, rules));
+            } else if rules.unproven.contains(&pod.uid) {
+                return Err(progressing("its afterStart checks have not passed yet").until_change());
+            } else if !set.min_ready.is_zero() {
+                // Kubernetes cuts its timestamps down to the second.
+                let available = pod.since + set.min_ready + SignedDuration::from_secs(1);
+                if rules.now < available {
+                    return Err(progressing("it has not been Ready for minReadySeconds yet").until(available));
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn observed(running: &Running) -> Result<(), Snag> {
+    if running.set.observed {
+        return Ok(());
+    }
+    Err(WaitReason::Progressing.because("Kubernetes has not seen the change yet").on(running.set.id()).until_change())
+}
+
+fn terminating(pod: &Pod) -> Snag {
+    WaitReason::Terminating.because("the pod is still stopping").on(pod.id()).until_change()
+}
+
+fn unready(running: &Running, pod: &Pod, rules: Rules) -> Snag {
+    let message = pod.trouble.as_ref().map_or("the pod is not Ready", |trouble| &trouble.message);
+    let stale = running.set.is_stale(pod);
+    let reason =
+        if stale || rules.before.contains(&pod.uid) { WaitReason::PeerUnready } else { WaitReason::Progressing };
+    let wait = reason.because(message).on(pod.id());
+    if stale && rules.now < pod.since + GRACE { wait.until(pod.since + GRACE) } else { wait.until_change() }
+}
+
+fn unless_braked(next: Move, rules: Rules) -> Result<Move, Snag> {
+    rules.brake.map_or(Ok(next), |wait| Err(wait.clone().until_change()))
+}
+
+/// Kubernetes' controller stops at the lowest pod that lacks a volume, and brings back none above it.
+fn lowest_without_volume(running: &Running) -> Option<(u32, &Arc<Pod>)> {
+    running.slots().find_map(|(ordinal, pod)| Some((ordinal, pod.filter(|pod| running.set.lacks_volume(pod))?)))
+}
+
+fn next_stale_pod<'a>(running: &'a Running, rules: Rules) -> Option<&'a Arc<Pod>> {
+    if let Some((_, pod)) = lowest_without_volume(running) {
+        return Some(pod);
+    }
+    let goes_last = |pod: &Pod| {
+        let mut hooks = rules.hooks.iter().filter(|hook| hook.pods.matches(&pod.labels));
+        hooks.any(|hook| hook.last.as_ref().is_some_and(|last| last.matches(&pod.labels)))
+    };
+    let stale = running.members().rev().filter(|pod| running.set.is_stale(pod) || rules.due.contains(&pod.uid));
+    stale.min_by_key(|pod| goes_last(pod))
+}
+
+/// A stale pod that is down anyway, and that Kubernetes would bring back.
+fn next_down_pod(shard: &[Running], rules: Rules) -> Result<Option<Arc<Pod>>, Snag> {
+    shard.iter().try_for_each(observed)?;
+    let replacing = shard.iter().any(|running| {
+        running
+            .slots()
+            .any(|(_, pod)| pod.is_none_or(|pod| pod.terminating || !(pod.ready || running.set.is_stale(pod))))
+    });
+    let is_down = |pod: &Pod| {
+        // Where readiness needs a quorum, one pod's restart turns its peers unready. They are not broken.
+        let collateral = replacing && pod.since + SignedDuration::from_secs(1) > rules.started;
+        let lasting = rules.now >= pod.since + GRACE && !collateral;
+        let never_served = rules.rollback && !replacing;
+        !pod.ready && !pod.terminating && (pod.trouble.is_some() || lasting || never_served)
+    };
+    let mut sets = shard.iter().filter(|running| !running.set.manual || rules.rollback);
+    Ok(sets.find_map(|running| {
+        let reach = lowest_without_volume(running).map_or(u32::MAX, |(ordinal, _)| ordinal);
+        for (_, pod) in running.slots().take_while(|(ordinal, _)| *ordinal <= reach) {
+            match pod {
+                Some(pod) if running.set.is_stale(pod) && is_down(pod) => return Some(pod.clone()),
+                Some(pod) if pod.is_up() => {}
+                Some(_) | None if running.set.ordered => break,
+                Some(_) | None => {}
+            }
+        }
+        None
+    }))
+}

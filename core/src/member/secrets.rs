@@ -1,0 +1,52 @@
+//! What to write to a member's Secret. Charts make up new passwords at every render, so by default a live value stays.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{desired::mark_owned, json::Object};
+use crate::{
+    bundle::{Secret, SecretValue},
+    id::{ObjectId, WorkloadKey},
+    link::Difference,
+};
+
+/// The keys that must be written, with their values.
+pub fn pending<'a>(secret: &'a Secret, live: Option<&Value>) -> BTreeMap<&'a String, &'a SecretValue> {
+    let wanted = |key: &str, value: &SecretValue| {
+        live.and_then(|live| live["data"][key].as_str()).is_none_or(|held| secret.overwrite && held != value.0)
+    };
+    secret.data.iter().filter(|(key, value)| wanted(key, value)).collect()
+}
+
+/// A whole Secret if there is none yet, or else a merge patch. No key is ever removed.
+pub fn desired(secret: &Secret, live: Option<&Value>, workload: &WorkloadKey) -> Value {
+    let data = pending(secret, live);
+    let mut object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret.name}, "data": data});
+    if live.is_none() {
+        object.put("/type", secret.r#type.as_str());
+    }
+    mark_owned(&mut object, workload);
+    object
+}
+
+pub fn differences(secret: &Secret, live: &Value) -> Vec<Difference> {
+    let difference = |key: &String| Difference {
+        object: ObjectId::core("Secret", &secret.name),
+        field: format!("data.{key}"),
+        before: live["data"].get(key).map(|_| "\"(hidden)\"".into()),
+        after: Some("\"(a new value, hidden)\"".into()),
+    };
+    pending(secret, Some(live)).into_keys().map(difference).collect()
+}
+
+/// What a rollback must restore: the live values, where this Secret would replace them.
+pub fn snapshot(secret: &Secret, live: &Value) -> Secret {
+    let replaced = pending(secret, Some(live)).into_keys().any(|key| live["data"].get(key).is_some());
+    let data = live.labels("/data").into_iter().filter(|(key, _)| secret.data.contains_key(key));
+    Secret {
+        data: data.map(|(key, value)| (key, SecretValue(value))).collect(),
+        version: secret.version.clone().filter(|_| !replaced),
+        ..secret.clone()
+    }
+}

@@ -1,0 +1,138 @@
+//! The ways in which a piece of work can stop short, and what an API server's error means.
+
+use jiff::Timestamp;
+
+use crate::{
+    id::ObjectId,
+    outcome::{Failure, FailureReason, Wait, WaitReason},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Snag {
+    Wait(Wait, Recheck),
+    Fail(Failure),
+    /// May pass if tried again. It becomes this failure if it lasts.
+    Transient(Failure),
+    /// The object is no longer the one that was inspected.
+    Moved(ObjectId),
+}
+
+/// When a wait is looked at again, besides whenever a watched object changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recheck {
+    OnChange,
+    At(Timestamp),
+    /// No watch shows the end of it, so ask again, less and less often.
+    Backoff,
+}
+
+impl Wait {
+    pub fn until_change(self) -> Snag {
+        Snag::Wait(self, Recheck::OnChange)
+    }
+
+    pub fn until(self, time: Timestamp) -> Snag {
+        Snag::Wait(self, Recheck::At(time))
+    }
+
+    pub fn with_backoff(self) -> Snag {
+        Snag::Wait(self, Recheck::Backoff)
+    }
+}
+
+impl From<Failure> for Snag {
+    fn from(failure: Failure) -> Self {
+        Self::Fail(failure)
+    }
+}
+
+/// A request that did not succeed. With code 0 no reply came, and a write may have landed all the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
+#[error("{object}: {message}")]
+pub struct ApiError {
+    pub object: String,
+    pub code: u16,
+    pub reason: String,
+    pub message: String,
+    pub causes: Vec<ApiCause>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ApiCause {
+    pub reason: String,
+    pub field: String,
+    pub message: String,
+}
+
+/// Validation messages can quote a whole object.
+const LONGEST_MESSAGE: usize = 600;
+
+impl ApiError {
+    pub fn is_not_found(&self) -> bool {
+        self.code == 404
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code == 409
+    }
+
+    /// Quota is the last check of all, so the request was otherwise acceptable.
+    pub fn is_over_quota(&self) -> bool {
+        self.code == 403 && self.message.contains("exceeded quota")
+    }
+
+    pub fn is_invalid(&self) -> bool {
+        self.refusal().is_some_and(|failure| failure.reason == FailureReason::InvalidSpec)
+    }
+
+    fn has_cause(&self, reason: &str) -> bool {
+        self.causes.iter().any(|cause| cause.reason == reason)
+    }
+
+    /// What is wrong, if no retry will cure it. Kubernetes tells several of these apart only in words.
+    fn refusal(&self) -> Option<Failure> {
+        let says = |words| self.message.contains(words);
+        let reason = match self.code {
+            _ if says("denied the request") || says("ValidatingAdmissionPolicy") => FailureReason::AdmissionDenied,
+            403 if says("exceeded quota") || says("failed quota") => FailureReason::QuotaExceeded,
+            403 if says("can be resized") => FailureReason::VolumeNotExpandable,
+            403 if says("in API group") || says("attempting to grant RBAC") => FailureReason::Forbidden,
+            403 => FailureReason::AdmissionDenied,
+            400 | 405 | 413 | 415 | 422 => FailureReason::InvalidSpec,
+            500 if says("failed to create typed patch object") => FailureReason::InvalidSpec,
+            500 if says("more than one PodDisruptionBudget") => FailureReason::UnsafeChange,
+            _ => return None,
+        };
+        // A cause on the whole of `spec` is the complaint about immutable fields, which is not what is wrong.
+        let cause =
+            self.causes.iter().filter(|cause| !cause.field.is_empty()).min_by_key(|cause| cause.field == "spec");
+        let (field, message) = match cause {
+            Some(cause) => (cause.field.as_str(), cause.message.as_str()),
+            None => (self.field_in_message().unwrap_or_default(), self.message.as_str()),
+        };
+        let message = &message[..message.floor_char_boundary(LONGEST_MESSAGE)];
+        Some(reason.because(message).on(&self.object).at(field))
+    }
+
+    fn field_in_message(&self) -> Option<&str> {
+        if let Some((_, rest)) = self.message.split_once("unknown field \"") {
+            return rest.split('"').next();
+        }
+        self.message.split_once(": field not declared in schema")?.0.rsplit_once(" .").map(|(_, field)| field)
+    }
+}
+
+impl From<ApiError> for Snag {
+    fn from(error: ApiError) -> Self {
+        let wait = |reason: WaitReason, message: &str| reason.because(message).on(&error.object).with_backoff();
+        if error.has_cause("DisruptionBudget") {
+            wait(WaitReason::DisruptionBudget, &error.causes[0].message)
+        } else if error.has_cause("NamespaceTerminating") {
+            wait(WaitReason::Terminating, &error.message)
+        } else if let Some(failure) = error.refusal() {
+            Self::Fail(failure)
+        } else {
+            Self::Transient(FailureReason::ApiUnavailable.because(error.message).on(error.object))
+        }
+    }
+}
