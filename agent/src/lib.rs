@@ -1,1 +1,108 @@
-//! Ballast's agent: a member cluster's I/O.
+//! Ballast's agent: a member cluster's I/O. The decisions are in [`ballast_core::member`].
+//!
+//! A change runs one way through these modules:
+//!
+//! - `link` joins the hub and keeps one stream to it. Assignments come down, reports go up.
+//! - `target` is one task for each workload. It answers permits and keeps the journal, in `store`.
+//! - `inspect` holds a revision against the cluster, and writes nothing.
+//! - `run` carries out a plan, step by step.
+//! - `cluster` is the API server, and what watches have shown of it.
+
+mod cluster;
+mod inspect;
+mod leave;
+mod link;
+mod metrics;
+mod options;
+mod run;
+mod store;
+mod target;
+
+use std::{pin::pin, process::ExitCode, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use ballast_core::member::bounds::Bounds;
+use ballast_telemetry::{Readiness, Telemetry};
+use clap::Parser;
+use prometheus_client::registry::Registry;
+use tokio::sync::{RwLock, Semaphore};
+
+pub use leave::eject;
+pub use options::Options;
+
+use crate::{
+    cluster::{Api, Cache},
+    metrics::Metrics,
+    store::Store,
+    target::Targets,
+};
+
+/// Each inspection holds whole objects in memory.
+const CONCURRENT_INSPECTIONS: usize = 4;
+const DRAIN: Duration = Duration::from_secs(5);
+
+/// What every task shares.
+struct Agent {
+    api: Api,
+    cache: Arc<Cache>,
+    store: Store,
+    bounds: Bounds,
+    targets: Targets,
+    metrics: Metrics,
+    inspections: Semaphore,
+    /// One for each workload that may be changed at once.
+    slots: Arc<Semaphore>,
+    /// Shared by targets while they act, and taken for good at shutdown.
+    working: RwLock<()>,
+}
+
+pub fn main() -> ExitCode {
+    let options = Options::parse();
+    // One thread is plenty for waiting on an API server, and keeps the agent small.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(serve(options))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(options: Options) -> Result<()> {
+    let mut registry = Registry::with_prefix("ballast_agent");
+    let metrics = Metrics::register(&mut registry);
+    let telemetry = Telemetry::start("ballast-agent", &options.telemetry, registry).await?;
+    let api = Api::infer().await.context("cannot find Kubernetes")?;
+    let agent = Arc::new(Agent {
+        cache: Cache::start(api.clone(), &options.namespaces),
+        store: Store::new(api.clone(), &options.namespace),
+        api,
+        bounds: options.bounds(),
+        targets: Targets::default(),
+        metrics,
+        inspections: Semaphore::new(CONCURRENT_INSPECTIONS),
+        slots: Arc::new(Semaphore::new(options.max_concurrent as usize)),
+        working: RwLock::new(()),
+    });
+
+    let terminated = pin!(ballast_telemetry::terminated());
+    let result = tokio::select! {
+        result = work(&agent, &options, telemetry.readiness()) => result,
+        () = terminated => Ok(()),
+    };
+    // Dying at any point is safe. Letting the writes in flight finish only spares the next agent some work.
+    let idle = tokio::time::timeout(DRAIN, agent.working.write()).await;
+    tracing::info!(drained = idle.is_ok(), "stopping");
+    telemetry.shutdown().await;
+    result
+}
+
+async fn work(agent: &Arc<Agent>, options: &Options, readiness: Readiness) -> Result<()> {
+    agent.cache.synced().await;
+    // What was begun is finished or rolled back whether or not the hub can be reached.
+    for journal in agent.store.journals().await? {
+        Targets::resume(agent, journal);
+    }
+    link::maintain(agent, options, readiness).await
+}

@@ -93,6 +93,13 @@ pub struct Attempt {
     pub retry: u32,
 }
 
+impl Attempt {
+    /// Whether both are tries at the same revision.
+    pub fn is_of_revision(&self, other: &Self) -> bool {
+        self.uid == other.uid && self.revision == other.revision
+    }
+}
+
 /// Orders every grant ever made: by the leader's epoch, then by its own count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PermitId {

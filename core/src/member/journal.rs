@@ -175,6 +175,8 @@ impl Journal {
         self.permit = assignment.grant.as_ref().map(|grant| grant.permit);
         self.inventory.extend(objects(&bundle));
         self.sizes.extend(findings.sets.iter().map(|set| (set.name.clone(), set.replicas)));
+        // A retry does not run again the Jobs that passed.
+        let retried = self.change.take().filter(|change| change.attempt.is_of_revision(&assignment.attempt));
         self.change = Some(Change {
             attempt: assignment.attempt.clone(),
             bundle,
@@ -186,7 +188,7 @@ impl Journal {
             started: start.now,
             before: start.pods,
             recovering,
-            jobs_done: BTreeSet::new(),
+            jobs_done: retried.map(|change| change.jobs_done).unwrap_or_default(),
             state: State::Forward,
         });
     }

@@ -27,6 +27,8 @@ const INSTALLERS: &[&str] = &[
     "kustomize-controller",
 ];
 
+const HELM_KEEP: (&str, &str) = ("helm.sh/resource-policy", "keep");
+
 pub fn owner(object: &Value) -> Option<WorkloadKey> {
     Some(WorkloadKey::new(object.label(marks::NAMESPACE)?, object.label(marks::WORKLOAD)?))
 }
@@ -100,6 +102,13 @@ pub fn foreign_metadata(live: &Value) -> Value {
         }
     }
     foreign
+}
+
+/// Whether the object's manifest asked that it never be deleted. Adoption sets the same annotation, for Helm's eyes only.
+pub fn is_kept_by_manifest(live: &Value) -> bool {
+    let (key, keep) = HELM_KEEP;
+    live.annotation(key) == Some(keep)
+        && !installed_fields(live)["f:metadata"]["f:annotations"][format!("f:{key}")].is_null()
 }
 
 /// The manager other than Ballast that last wrote to the object itself.
@@ -178,7 +187,7 @@ fn tools(live: &Value) -> Vec<Tool> {
         // Uninstalling goes by Helm's stored copy of the manifests, where no annotation of ours can reach.
         let namespace = live.annotation("meta.helm.sh/release-namespace").unwrap_or("default");
         tools.push(Tool {
-            protection: &[("helm.sh/resource-policy", "keep")],
+            protection: &[HELM_KEEP],
             handover: format!(
                 "do not run `helm uninstall`, which would delete it; make Helm forget the release with \
                  `kubectl delete secret -n {namespace} -l owner=helm,name={release}`"

@@ -43,7 +43,7 @@ pub enum Move {
     /// Delete the old set, with orphan propagation.
     Delete,
     Create(Value),
-    /// The pod came back from the old template after its peers were labelled, so the new selector misses it.
+    /// The pod may have come back from the old template after its peers were labelled for the new selector.
     Label(Arc<Pod>),
     /// The old set is still there and has changed, so nothing is deleted.
     Abandon,
@@ -70,6 +70,14 @@ impl Recreation {
         ObjectId::stateful_set(self.previous.name())
     }
 
+    pub fn adopting(&self) -> Snag {
+        WaitReason::Progressing.because("the new set is adopting its pods").on(self.id()).with_backoff()
+    }
+
+    fn selector_changed(&self) -> bool {
+        self.previous.at("/spec/selector") != self.replacement.at("/spec/selector")
+    }
+
     pub fn next(&self, live: Option<&Set>, pods: &Pods) -> Result<Move, Snag> {
         let Some(set) = live else {
             let mut object = if self.refusal.is_some() { self.previous.clone() } else { self.replacement.clone() };
@@ -85,14 +93,13 @@ impl Recreation {
         if set.uid == self.old.uid {
             return Ok(if set.binding() == self.old { Move::Delete } else { Move::Abandon });
         }
-        let wait = || WaitReason::Progressing.because("the new set is adopting its pods").on(set.id()).with_backoff();
         if !set.observed {
-            return Err(wait());
+            return Err(self.adopting());
         }
         match pods.values().find(|pod| !pod.terminating && pod.owner.as_ref() != Some(&set.uid)) {
             None => Ok(Move::Done),
-            Some(pod) if !set.selector.matches(&pod.labels) => Ok(Move::Label(pod.clone())),
-            Some(_) => Err(wait()),
+            Some(pod) if pod.owner.is_none() && self.selector_changed() => Ok(Move::Label(pod.clone())),
+            Some(_) => Err(self.adopting()),
         }
     }
 }

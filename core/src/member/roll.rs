@@ -28,8 +28,8 @@ pub struct Rules<'a> {
     pub brake: Option<&'a Wait>,
     /// Pods that must restart though they are current, to finish growing a volume.
     pub due: &'a BTreeSet<Uid>,
-    /// Pods that are Ready, but have yet to pass their `afterStart` checks.
-    pub unproven: &'a BTreeSet<Uid>,
+    /// The pods that have passed their `afterStart` checks.
+    pub proven: &'a BTreeSet<Uid>,
     pub hooks: &'a [Hook],
 }
 
@@ -86,6 +86,7 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
 
 /// Passes if every pod exists and has been Ready for `minReadySeconds`, and none is on its way out.
 pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
+    let checked = rules.hooks.iter().any(|hook| !hook.after_start.is_empty());
     for running in sets {
         let set = &running.set;
         observed(running)?;
@@ -102,7 +103,11 @@ pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
                 return Err(terminating(pod));
             } else if !pod.ready {
                 return Err(unready(running, pod, rules));
-            } else if rules.unproven.contains(&pod.uid) {
+            } else if checked
+                && !set.is_stale(pod)
+                && !rules.before.contains(&pod.uid)
+                && !rules.proven.contains(&pod.uid)
+            {
                 return Err(progressing("its afterStart checks have not passed yet").until_change());
             } else if !set.min_ready.is_zero() {
                 // Kubernetes cuts its timestamps down to the second.

@@ -68,8 +68,9 @@ pub struct ApiCause {
 const LONGEST_MESSAGE: usize = 600;
 
 impl ApiError {
+    /// A proxy's 404 does not count: it says nothing of the object.
     pub fn is_not_found(&self) -> bool {
-        self.code == 404
+        self.code == 404 && self.reason == "NotFound"
     }
 
     pub fn is_conflict(&self) -> bool {

@@ -1,0 +1,165 @@
+//! List, then watch. Unlike kube's watcher this keeps only what a caller makes of each object, and says when it has
+//! lost sight of the cluster instead of reconnecting in silence.
+
+use std::{pin::pin, time::Duration};
+
+use ballast_core::{id::ObjectId, member::snag::ApiError};
+use futures::{AsyncBufReadExt, TryStreamExt};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    api::{Api, Page},
+    backoff,
+    transport::Call,
+};
+
+const PAGE: &str = "50";
+/// How late the server may be in ending a watch before the connection is taken for dead.
+const MARGIN: Duration = Duration::from_secs(5);
+
+pub struct Source {
+    /// Only its API version and kind count.
+    pub kind: ObjectId,
+    pub namespace: Option<String>,
+    pub selector: &'static str,
+    pub metadata_only: bool,
+    /// Each watch is renewed this often, which is how a silent connection shows.
+    pub period: Duration,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Header {
+    pub namespace: String,
+    pub name: String,
+    resource_version: String,
+}
+
+pub enum Event<T> {
+    /// Everything that there is. It replaces all that came before.
+    Listed(Vec<(Header, T)>),
+    Changed(Header, T),
+    Deleted(Header, T),
+    Lost,
+}
+
+impl Source {
+    /// Runs for ever.
+    pub async fn follow<T>(self, api: Api, parse: fn(&str) -> serde_json::Result<T>, mut sink: impl FnMut(Event<T>)) {
+        let fresh_delays = || backoff(Duration::from_millis(100), Duration::from_secs(5));
+        let (mut delays, mut lost) = (fresh_delays(), false);
+        loop {
+            let mut version = self.list(&api, parse, &mut sink).await;
+            if version.is_ok() {
+                lost = false;
+            }
+            let error = loop {
+                match version {
+                    Ok(from) => {
+                        version = self.watch(&api, from, parse, &mut sink).await.inspect(|_| delays = fresh_delays())
+                    }
+                    Err(error) => break error,
+                }
+            };
+            // An expired version is routine, and the list that follows it leaves no gap worth reporting.
+            if error.code != 410 && !std::mem::replace(&mut lost, true) {
+                tracing::warn!(%error, "cannot watch the cluster");
+                sink(Event::Lost);
+            }
+            tokio::time::sleep(delays.next().unwrap_or_default()).await;
+        }
+    }
+
+    async fn call(&self, api: &Api, shape: &'static str) -> Result<Call<'static>, ApiError> {
+        let path = api.kind(&self.kind).await?.collection(self.namespace.as_deref());
+        let call = Call::get(path, self.kind.kind.clone());
+        Ok(if self.metadata_only { Call { accept: shape, ..call } } else { call })
+    }
+
+    async fn list<T>(
+        &self,
+        api: &Api,
+        parse: fn(&str) -> serde_json::Result<T>,
+        sink: &mut impl FnMut(Event<T>),
+    ) -> Result<String, ApiError> {
+        let (mut items, mut next) = (Vec::new(), String::new());
+        loop {
+            let call = self.call(api, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1").await?;
+            let call =
+                Call { query: &[("labelSelector", self.selector), ("limit", PAGE), ("continue", &next)], ..call };
+            let page: Page<Box<RawValue>> = call.send(&api.client).await?;
+            for item in page.items.unwrap_or_default() {
+                items.push((header(&call, &item)?, parse(item.get()).map_err(|error| unreadable(&call, &error))?));
+            }
+            next = page.metadata.r#continue;
+            if next.is_empty() {
+                sink(Event::Listed(items));
+                return Ok(page.metadata.resource_version);
+            }
+        }
+    }
+
+    /// Returns the version to go on from, once the server ends the watch.
+    async fn watch<T>(
+        &self,
+        api: &Api,
+        mut version: String,
+        parse: fn(&str) -> serde_json::Result<T>,
+        sink: &mut impl FnMut(Event<T>),
+    ) -> Result<String, ApiError> {
+        #[derive(Deserialize)]
+        struct Line<'a> {
+            r#type: &'a str,
+            #[serde(borrow)]
+            object: &'a RawValue,
+        }
+
+        let (from, seconds) = (version.clone(), self.period.as_secs().to_string());
+        let query = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("labelSelector", self.selector),
+            ("resourceVersion", &from),
+            ("timeoutSeconds", &seconds),
+        ];
+        let call = self.call(api, "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1").await?;
+        let call = Call { query: &query, ..call };
+        let events = async {
+            let body = call.within_deadline(async { api.client.request_stream(call.request()?).await }).await?;
+            let mut lines = pin!(body.lines());
+            while let Some(text) = lines.try_next().await.map_err(|error| call.unanswered(error.to_string()))? {
+                let line: Line = serde_json::from_str(&text).map_err(|error| unreadable(&call, &error))?;
+                let header = header(&call, line.object)?;
+                version.clone_from(&header.resource_version);
+                let item = || parse(line.object.get()).map_err(|error| unreadable(&call, &error));
+                match line.r#type {
+                    "ADDED" | "MODIFIED" => sink(Event::Changed(header, item()?)),
+                    "DELETED" => sink(Event::Deleted(header, item()?)),
+                    "BOOKMARK" => {}
+                    _ => {
+                        let status: kube::core::Status = serde_json::from_str(line.object.get()).unwrap_or_default();
+                        return Err(ApiError { code: status.code, ..call.unanswered(status.message) });
+                    }
+                }
+            }
+            Ok(())
+        };
+        let ended = tokio::time::timeout(self.period + MARGIN, events).await;
+        ended.map_err(|_| call.unanswered("the watch has gone silent".into()))??;
+        Ok(version)
+    }
+}
+
+fn header(call: &Call, object: &RawValue) -> Result<Header, ApiError> {
+    #[derive(Deserialize)]
+    struct Object {
+        #[serde(default)]
+        metadata: Header,
+    }
+    serde_json::from_str(object.get()).map(|it: Object| it.metadata).map_err(|error| unreadable(call, &error))
+}
+
+fn unreadable(call: &Call, error: &serde_json::Error) -> ApiError {
+    call.unanswered(format!("unreadable object: {error}"))
+}

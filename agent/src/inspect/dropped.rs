@@ -1,0 +1,53 @@
+//! What the workload has in the cluster and no longer lists.
+
+use std::collections::{BTreeSet, HashSet};
+
+use ballast_core::{
+    findings::Dropped,
+    id::ObjectId,
+    member::{
+        assess::WHEN_DELETED,
+        bounds::holds_data,
+        journal,
+        json::Object,
+        marks, needs, ownership,
+        snag::Snag,
+        view::{Set, binding},
+    },
+    outcome::WaitReason,
+};
+use futures::future::try_join_all;
+
+use super::Inspector;
+
+impl Inspector<'_> {
+    pub(super) async fn dropped(&self) -> Result<Vec<Dropped>, Snag> {
+        let listed: Vec<ObjectId> = journal::objects(self.intent.bundle).collect();
+        let listed: HashSet<_> = listed.iter().map(ObjectId::identity).collect();
+        let had: BTreeSet<ObjectId> =
+            self.request.journal.inventory.iter().cloned().chain(self.agent.cache.sets_of(self.workload)).collect();
+        let gone = had.into_iter().filter(|id| !listed.contains(&id.identity()));
+        Ok(try_join_all(gone.map(|id| self.drop_one(id))).await?.into_iter().flatten().collect())
+    }
+
+    async fn drop_one(&self, object: ObjectId) -> Result<Option<Dropped>, Snag> {
+        let live = self.home.get(&object).await?;
+        let Some(live) = live.filter(|live| ownership::owner(live).as_ref() == Some(self.workload)) else {
+            return Ok(None);
+        };
+        let set = object.is_stateful_set().then(|| Set::of(&live));
+        if set.as_ref().is_some_and(|set| set.held) {
+            return Err(WaitReason::Held.because(format!("it is annotated {}", marks::HOLD)).on(object).with_backoff());
+        }
+        let mut templates = self.intent.bundle.manifests.iter().map(|manifest| manifest.value());
+        let needed = templates.any(|owner| needs::refers_to(owner.at("/spec/template/spec"), &object));
+        let kept = ownership::is_kept_by_manifest(&live);
+        Ok(Some(Dropped {
+            keep: holds_data(&object) || needed || kept,
+            claims: set.map(|set| set.claims(set.ordinals.clone())).unwrap_or_default(),
+            deletes_claims: live.text(WHEN_DELETED) == Some("Delete"),
+            live: binding(&live),
+            object,
+        }))
+    }
+}

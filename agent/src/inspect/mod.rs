@@ -1,0 +1,314 @@
+//! Holds a revision against the cluster, with reads and dry runs alone.
+
+mod dropped;
+mod objects;
+mod pods;
+mod sets;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use ballast_core::{
+    bundle::{Bundle, Manifest},
+    findings::{Binding, Dropped, Findings, Purpose},
+    id::{Attempt, ObjectId, WorkloadKey},
+    link::{Difference, Goal, Policy, Prerequisite},
+    member::{
+        desired::{self, Configuration, Intent},
+        disruption::Group,
+        journal::{self, Journal},
+        json::Object,
+        marks,
+        quota::Demand,
+        secrets,
+        snag::Snag,
+        view::binding,
+    },
+    outcome::{FailureReason, WaitReason},
+};
+use futures::future::try_join_all;
+use serde_json::Value;
+
+pub use pods::can_start;
+
+use crate::{Agent, cluster::Namespace};
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub journal: &'a Journal,
+    pub attempt: &'a Attempt,
+    pub aim: Aim<'a>,
+    pub policy: &'a Policy,
+}
+
+#[derive(Clone, Copy)]
+pub enum Aim<'a> {
+    Run(&'a Arc<Bundle>),
+    RollBackTo(&'a Arc<Bundle>),
+    Remove,
+}
+
+impl<'a> Aim<'a> {
+    pub fn of(goal: &'a Goal) -> Self {
+        match goal {
+            Goal::Run(bundle) => Self::Run(bundle),
+            Goal::Orphan | Goal::Delete => Self::Remove,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Inspection {
+    /// The bundle, with the last restart that the cluster has seen if the hub named none.
+    pub bundle: Arc<Bundle>,
+    pub findings: Arc<Findings>,
+    /// What is live, where no earlier revision could bring it back.
+    pub found: Bundle,
+    /// What to apply: every set, and whatever else differs.
+    pub bodies: HashMap<ObjectId, Manifest>,
+    pub versions: HashMap<ObjectId, Version>,
+    /// Objects whose pods could not be judged yet, for want of something that the plan brings.
+    pub unproven: BTreeSet<ObjectId>,
+    /// Who else last wrote to each set that differs.
+    pub rivals: HashMap<ObjectId, String>,
+    pub differences: Vec<Difference>,
+    pub notes: Vec<String>,
+}
+
+/// A live object, as last read or written.
+#[derive(Clone, Debug)]
+pub struct Version {
+    pub binding: Binding,
+    pub resource_version: String,
+}
+
+impl Version {
+    pub fn of(object: &Value) -> Self {
+        let resource_version = object.text("/metadata/resourceVersion").unwrap_or_default().into();
+        Self { binding: binding(object), resource_version }
+    }
+}
+
+/// What looking at one object adds to an inspection.
+#[derive(Default)]
+struct Part {
+    findings: Findings,
+    body: Option<Manifest>,
+    rival: Option<String>,
+    differences: Vec<Difference>,
+    notes: Vec<String>,
+    group: Option<Group>,
+    demand: Demand,
+    /// The object as it will be, if the change starts pods from it.
+    starts_pods: Option<Value>,
+}
+
+struct Inspector<'a> {
+    agent: &'a Agent,
+    request: Request<'a>,
+    workload: &'a WorkloadKey,
+    home: Namespace<'a>,
+    namespace_exists: bool,
+    intent: Intent<'a>,
+    live: &'a HashMap<ObjectId, Value>,
+}
+
+pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, Snag> {
+    let _turn = agent.inspections.acquire().await;
+    let workload = &request.journal.workload;
+    agent.bounds.admit_namespace(&workload.namespace)?;
+    let home = agent.api.namespace(&workload.namespace);
+    let (mut bundle, rollback) = match request.aim {
+        Aim::Run(bundle) => (bundle.clone(), false),
+        Aim::RollBackTo(bundle) => (bundle.clone(), true),
+        Aim::Remove => (Arc::default(), false),
+    };
+
+    let (namespace_exists, live) = tokio::try_join!(namespace_exists(agent, workload), read(agent, home, &bundle))?;
+    let live_sets = || journal::set_names(&bundle).filter_map(|name| live.get(&ObjectId::stateful_set(name)));
+    let adopting = request.journal.is_blank() && live_sets().next().is_some();
+    // A hub that has lost its history names no restart. That must not undo the last one, which would be another.
+    let restarted = live_sets().find_map(|set| set.annotation(marks::RESTARTED));
+    if let (None, Some(restarted), false) = (&bundle.restart, restarted, rollback) {
+        Arc::make_mut(&mut bundle).restart = Some(restarted.into());
+    }
+    let found = found(&bundle, &live, adopting)?;
+    let configurations = [&*bundle, &found].map(Configuration::of);
+    let intent =
+        Intent { workload, bundle: &bundle, configuration: &configurations[0], found: &configurations[1], rollback };
+    let inspector = Inspector { agent, request, workload, home, namespace_exists, intent, live: &live };
+
+    let purpose = inspector.purpose();
+    let parts = inspector.parts(purpose, adopting).await?;
+    let mut findings = Findings { purpose, ..Findings::default() };
+    let mut inspection = Inspection { found, ..Inspection::default() };
+    let (mut groups, mut demand, mut starting) = (Vec::new(), Demand::default(), Vec::new());
+    for (id, part) in parts {
+        findings.objects.extend(part.findings.objects);
+        findings.sets.extend(part.findings.sets);
+        findings.jobs.extend(part.findings.jobs);
+        inspection.bodies.extend(part.body.map(|body| (id.clone(), body)));
+        inspection.rivals.extend(part.rival.map(|rival| (id.clone(), rival)));
+        inspection.differences.extend(part.differences);
+        inspection.notes.extend(part.notes);
+        groups.extend(part.group);
+        demand.merge(part.demand);
+        starting.extend(part.starts_pods.map(|owner| (id, owner)));
+    }
+
+    let (dropped, unproven, budgets, quotas) = futures::join!(
+        inspector.dropped(),
+        inspector.check_pods(&starting, &findings),
+        inspector.check_budgets(&groups),
+        inspector.check_quotas(&demand),
+    );
+    refusals_first([budgets, quotas])?;
+    inspection.unproven.extend(unproven?);
+    findings.dropped = dropped?;
+    if matches!(request.aim, Aim::Run(_)) && findings.first_change().is_some() {
+        inspector.check_prerequisites().await?;
+    }
+
+    inspection.versions = live.iter().map(|(id, object)| (id.clone(), Version::of(object))).collect();
+    let unread = |dropped: &Dropped| Version { binding: dropped.live.clone(), resource_version: String::new() };
+    inspection.versions.extend(findings.dropped.iter().map(|dropped| (dropped.object.clone(), unread(dropped))));
+    Ok(Inspection { bundle: bundle.clone(), findings: findings.into(), ..inspection })
+}
+
+async fn namespace_exists(agent: &Agent, workload: &WorkloadKey) -> Result<bool, Snag> {
+    // An agent that is confined to namespaces has no right to look at them, or to make one.
+    if !agent.bounds.namespaces.is_empty() {
+        return Ok(true);
+    }
+    let id = ObjectId::core("Namespace", &workload.namespace);
+    match agent.api.namespace("").get(&id).await? {
+        Some(namespace) if namespace.is_terminating() => Err(terminating(&id)),
+        namespace => Ok(namespace.is_some()),
+    }
+}
+
+fn terminating(id: &ObjectId) -> Snag {
+    WaitReason::Terminating.because("it is being deleted").on(id).with_backoff()
+}
+
+/// Those of the bundle's objects that exist.
+async fn read(agent: &Agent, home: Namespace<'_>, bundle: &Bundle) -> Result<HashMap<ObjectId, Value>, Snag> {
+    let manifests = bundle.manifests.len();
+    let objects = journal::objects(bundle).enumerate().map(async |(place, id)| {
+        let kind = agent.api.kind(&id).await.map_err(|error| match id.group() {
+            _ if !error.is_not_found() => error.into(),
+            // A custom kind may be installed later. A built-in one is misspelt.
+            group if group.contains('.') => WaitReason::DependencyMissing.because(error.message).on(&id).with_backoff(),
+            _ => FailureReason::InvalidSpec.because(error.message).on(&id).at("kind").into(),
+        })?;
+        if place < manifests {
+            agent.bounds.admit(&id, kind.namespaced)?;
+        }
+        let live = home.get(&id).await?;
+        agent.cache.watch_kind(&id, kind.namespaced);
+        match live {
+            Some(live) if live.is_terminating() && !id.is("batch", "Job") => Err(terminating(&id)),
+            live => Ok(live.map(|live| (id, live))),
+        }
+    });
+    Ok(try_join_all(objects).await?.into_iter().flatten().collect())
+}
+
+/// The live Secrets; and with `everything` the live objects too, as manifests.
+fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, everything: bool) -> Result<Bundle, Snag> {
+    let wanted = |id: &ObjectId| (everything && !id.is("batch", "Job")) || id.is("", "ConfigMap");
+    let manifests = bundle.manifests.iter().filter(|it| wanted(it.id())).filter_map(|manifest| {
+        let mut object = desired::snapshot(live.get(manifest.id())?);
+        if manifest.value().at("/spec/replicas").is_null() {
+            object.put("/spec/replicas", Value::Null);
+        }
+        Some(Manifest::new(&object).map(Arc::new))
+    });
+    let secrets = bundle.secrets.iter().filter_map(|secret| {
+        Some(secrets::snapshot(secret, live.get(&ObjectId::core("Secret", &secret.name))?).into())
+    });
+    Ok(Bundle { manifests: manifests.collect::<Result<_, _>>()?, secrets: secrets.collect(), ..bundle.clone() })
+}
+
+impl Inspector<'_> {
+    fn purpose(&self) -> Purpose {
+        let Request { journal, attempt, aim, .. } = self.request;
+        let runs = |name| {
+            self.live.contains_key(&ObjectId::stateful_set(name))
+                || !self.agent.cache.pods(&self.workload.namespace, name).is_empty()
+        };
+        let same_revision = |good: &Attempt| good.is_of_revision(attempt);
+        match (aim, &journal.last_good) {
+            (Aim::Remove, _) => Purpose::Removal,
+            (Aim::RollBackTo(_), _) => Purpose::Rollback,
+            (Aim::Run(_), None) if !journal::set_names(self.intent.bundle).any(runs) => Purpose::Install,
+            (Aim::Run(_), Some(good))
+                if journal.has_settled(self.intent.bundle) && good.attempt.as_ref().is_some_and(same_revision) =>
+            {
+                Purpose::Repair
+            }
+            (Aim::Run(_), None | Some(_)) => Purpose::Update,
+        }
+    }
+
+    /// In the order listed, and so is the snag that is reported if there are several.
+    async fn parts(&self, purpose: Purpose, adopting: bool) -> Result<Vec<(ObjectId, Part)>, Snag> {
+        let bundle = self.intent.bundle;
+        let last_good = self.request.journal.last_good.as_ref();
+        let runs_jobs = purpose != Purpose::Rollback
+            && !adopting
+            && last_good.is_none_or(|good| good.content != bundle.content_digest());
+        let services = self.service_selectors();
+        let manifests = bundle.manifests.iter().map(async |manifest| {
+            let id = manifest.id();
+            let part = if id.is_stateful_set() {
+                self.set(manifest, &services).await?
+            } else if !id.is("batch", "Job") {
+                self.object(manifest).await?
+            } else if runs_jobs {
+                self.job(manifest).await?
+            } else {
+                Part::default()
+            };
+            Ok((id.clone(), part))
+        });
+        let secrets = bundle.secrets.iter().map(|secret| self.secret(secret));
+        let (namespace, secrets, manifests) =
+            futures::join!(self.namespace(), futures::future::join_all(secrets), futures::future::join_all(manifests));
+        refusals_first(namespace.transpose().into_iter().chain(secrets).chain(manifests))
+    }
+
+    async fn check_prerequisites(&self) -> Result<(), Snag> {
+        for prerequisite in &self.request.policy.requires {
+            let missing = |message: &str| WaitReason::DependencyMissing.because(message);
+            match prerequisite {
+                Prerequisite::Workload(name) => {
+                    if !self.agent.targets.is_ready(&WorkloadKey::new(&self.workload.namespace, name)) {
+                        return Err(missing("it is not Ready in this cluster")
+                            .on(format_args!("FleetWorkload/{name}"))
+                            .with_backoff());
+                    }
+                }
+                Prerequisite::Object { object, condition } => match (self.home.get(object).await?, condition) {
+                    (None, _) => return Err(missing("it does not exist").on(object).with_backoff()),
+                    (Some(live), Some(condition)) if live.condition(condition).is_none() => {
+                        return Err(missing(&format!("its condition {condition} is not True"))
+                            .on(object)
+                            .with_backoff());
+                    }
+                    (Some(_), None | Some(_)) => {}
+                },
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Nobody should wait for a change that will be refused.
+fn refusals_first<T>(results: impl IntoIterator<Item = Result<T, Snag>>) -> Result<Vec<T>, Snag> {
+    let mut results: Vec<_> = results.into_iter().collect();
+    results.sort_by_key(|result| !matches!(result, Err(Snag::Fail(_))));
+    results.into_iter().collect()
+}

@@ -1,0 +1,149 @@
+//! Inspecting everything but StatefulSets: the namespace, Secrets, supporting objects, Deployments and Jobs.
+
+use ballast_core::{
+    bundle::{Manifest, Secret},
+    findings::ObjectFinding,
+    id::{Digest, ObjectId},
+    member::{
+        desired::{self, desired},
+        diff::differences,
+        disruption::Group,
+        jobs,
+        json::Object,
+        marks,
+        ownership::must_adopt,
+        secrets,
+        snag::Snag,
+        view::binding,
+    },
+};
+use serde_json::Value;
+
+use super::{Inspector, Part};
+use crate::cluster::Write;
+
+/// Every cluster has it. Dry runs go there while the workload's namespace does not exist.
+const STAND_IN: &str = "default";
+
+impl Inspector<'_> {
+    pub(super) fn must_adopt(&self, id: &ObjectId, live: &Value) -> Result<bool, Snag> {
+        Ok(must_adopt(id, live, self.workload, self.request.policy.adopt)?)
+    }
+
+    /// Dry-runs a create. Gives what would be stored, if the server got that far.
+    ///
+    /// With `replaces`, something that it stands in for is counted by quotas already.
+    pub(super) async fn try_create(
+        &self,
+        id: &ObjectId,
+        object: &Value,
+        replaces: bool,
+    ) -> Result<Option<Value>, Snag> {
+        let elsewhere = !self.namespace_exists && self.agent.api.kind(id).await?.namespaced;
+        let place = if elsewhere { self.agent.api.namespace(STAND_IN) } else { self.home };
+        match place.create(id, object, Write::DryRun).await {
+            Ok(stored) => Ok(Some(stored)),
+            // Validation and admission come before the clash of names. And a binding may name a role that is to come.
+            Err(error) if error.is_conflict() || error.is_not_found() || (replaces && error.is_over_quota()) => {
+                Ok(None)
+            }
+            // Another namespace's policies say nothing about this one's.
+            Err(error) if elsewhere && (400..500).contains(&error.code) && error.code != 429 && !error.is_invalid() => {
+                Ok(None)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub(super) async fn namespace(&self) -> Result<Option<(ObjectId, Part)>, Snag> {
+        if self.namespace_exists || self.intent.bundle.manifests.is_empty() {
+            return Ok(None);
+        }
+        let (id, object) =
+            (ObjectId::core("Namespace", &self.workload.namespace), desired::namespace(&self.workload.namespace));
+        self.try_create(&id, &object, false).await?;
+        Ok(Some((id.clone(), Part { body: Some(Manifest::new(&object)?), ..changed(id, None, false) })))
+    }
+
+    pub(super) async fn secret(&self, secret: &Secret) -> Result<(ObjectId, Part), Snag> {
+        let id = ObjectId::core("Secret", &secret.name);
+        let live = self.live.get(&id);
+        let object = secrets::desired(secret, live, self.workload);
+        let Some(live) = live else {
+            self.try_create(&id, &object, false).await?;
+            return Ok((id.clone(), changed(id, None, false)));
+        };
+        // A Secret that has all it needs may be anyone's, unless it is to be adopted.
+        let adopt = self.must_adopt(&id, live);
+        if secrets::pending(secret, Some(live)).is_empty() && adopt != Ok(true) {
+            return Ok((id, Part::default()));
+        }
+        let adopt = adopt?;
+        self.home.patch(&id, &object, Write::DryRun).await?;
+        Ok((id.clone(), Part { differences: secrets::differences(secret, live), ..changed(id, Some(live), adopt) }))
+    }
+
+    pub(super) async fn object(&self, manifest: &Manifest) -> Result<Part, Snag> {
+        let (id, live) = (manifest.id(), self.live.get(manifest.id()));
+        let object = desired(manifest, live, self.intent);
+        let mut part = match live {
+            None => {
+                self.try_create(id, &object, false).await?;
+                changed(id.clone(), None, false)
+            }
+            Some(live) => {
+                let adopt = self.must_adopt(id, live)?;
+                let applied = self.home.apply(id, &object, marks::MANAGER, Write::DryRun).await?;
+                let differences = differences(id, live, &applied);
+                if differences.is_empty() {
+                    Part::default()
+                } else {
+                    Part { differences, ..changed(id.clone(), Some(live), adopt) }
+                }
+            }
+        };
+        let differs = !part.findings.objects.is_empty();
+        part.body = differs.then(|| Manifest::new(&object)).transpose()?;
+        if id.is("apps", "Deployment") {
+            let replicas = |object: &Value| object.count("/spec/replicas").unwrap_or(1);
+            part.group = Some(Group {
+                object: id.clone(),
+                labels: object.labels("/spec/template/metadata/labels"),
+                live_replicas: live.map_or(0, replicas),
+                replicas: replicas(&object),
+                restarts: false,
+            });
+            // One that has not finished rolling is waited for again after a crash, or the failure would be missed.
+            if !differs && self.request.journal.change.is_some() && live.is_some_and(|live| !jobs::is_rolled_out(live))
+            {
+                part =
+                    Part { group: part.group, body: Some(Manifest::new(&object)?), ..changed(id.clone(), live, false) };
+            }
+            part.starts_pods = differs.then_some(object);
+        }
+        Ok(part)
+    }
+
+    pub(super) async fn job(&self, manifest: &Manifest) -> Result<Part, Snag> {
+        let (id, journal, attempt) = (manifest.id(), self.request.journal, self.request.attempt);
+        let done = journal
+            .change
+            .as_ref()
+            .is_some_and(|change| change.attempt.is_of_revision(attempt) && change.jobs_done.contains(&id.name));
+        let mut part = Part::default();
+        let Some(finding) = jobs::due(manifest, journal.last_good.as_ref()).filter(|_| !done) else { return Ok(part) };
+        let live = self.live.get(id);
+        live.map(|live| self.must_adopt(id, live)).transpose()?;
+        let mut object = desired(manifest, None, self.intent);
+        object.annotate(marks::RUN, Digest::of_json(attempt).to_string());
+        self.try_create(id, &object, live.is_some()).await?;
+        part.findings.jobs.push(finding);
+        Ok(Part { body: Some(Manifest::new(&object)?), starts_pods: Some(object), ..part })
+    }
+}
+
+fn changed(object: ObjectId, live: Option<&Value>, adopt: bool) -> Part {
+    let mut part = Part::default();
+    part.findings.objects.push(ObjectFinding { object, live: live.map(binding), adopt });
+    part
+}

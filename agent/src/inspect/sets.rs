@@ -1,0 +1,207 @@
+//! Inspecting a StatefulSet: can it be updated, must it be recreated, and what becomes of its pods and claims?
+
+use std::collections::BTreeMap;
+
+use ballast_core::{
+    bundle::Manifest,
+    findings::{Growth, SetChange},
+    id::ObjectId,
+    member::{
+        assess::{Evidence, assess, live_replicas},
+        desired::desired,
+        diff::{REQUESTED_SIZE, differences, immutable_fields, requested_size},
+        disruption::{self, Group},
+        json::Object,
+        marks, needs, ownership,
+        quota::Demand,
+        snag::Snag,
+        view::Set,
+    },
+    outcome::{FailureReason, WaitReason},
+    selector::Labels,
+};
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::{Inspector, Part};
+use crate::cluster::{Propagation, Write};
+
+/// Each replica costs requests and memory here, and no StatefulSet that works comes near it.
+const MOST_REPLICAS: u32 = 10_000;
+
+impl Inspector<'_> {
+    pub(super) fn service_selectors(&self) -> Vec<Labels> {
+        let services = self.intent.bundle.manifests.iter().filter(|it| it.id().is("", "Service"));
+        services.map(|service| service.value().labels("/spec/selector")).collect()
+    }
+
+    pub(super) async fn set(&self, manifest: &Manifest, services: &[Labels]) -> Result<Part, Snag> {
+        let (id, live) = (manifest.id(), self.live.get(manifest.id()));
+        let pods = self.agent.cache.pods(&self.workload.namespace, &id.name);
+        let mut object = desired(manifest, live, self.intent);
+        if object.at("/spec/replicas").is_null() {
+            let remembered = self.request.journal.sizes.get(&id.name).copied();
+            object.put("/spec/replicas", remembered.unwrap_or(1).max(live_replicas(None, &Set::of(&object), &pods)));
+        }
+        if Set::of(&object).replicas() > MOST_REPLICAS {
+            let message = format!("a set may have at most {MOST_REPLICAS} replicas");
+            return Err(FailureReason::InvalidSpec.because(message).on(id).at("spec.replicas").into());
+        }
+
+        let adopt = live.map_or(Ok(false), |live| self.must_adopt(id, live))?;
+        let (mut change, next) = match live {
+            None => (SetChange::Create, self.try_create(id, &object, false).await?.unwrap_or_else(|| object.clone())),
+            Some(live) => self.try_update(id, live, &object, adopt).await?,
+        };
+        let differences = live.map(|live| differences(id, live, &next)).unwrap_or_default();
+        if change == SetChange::Update && !adopt && differences.iter().all(|it| it.field == "spec.replicas") {
+            change = SetChange::None;
+        }
+
+        let claims = self.claims(&next, live).await?;
+        let shard_label = self.request.policy.shards.as_ref().map(|shards| shards.label.as_str());
+        let evidence =
+            Evidence { live, next: &next, change, adopt, pods: &pods, claims: &claims, services, shard_label };
+        let assessment = assess(evidence)?;
+        let finding = assessment.finding;
+        try_join_all(finding.growth.iter().map(|growth| self.try_growth(growth, &claims[&growth.claim]))).await?;
+        if finding.differs() {
+            self.try_new_claims(&next, &claims).await?;
+        }
+
+        let starts_pods = finding.restarts > 0 || finding.replicas > pods.len() as u32 && finding.differs();
+        object.put("/spec/replicas", finding.live_replicas);
+        let mut part = Part {
+            body: Some(Manifest::new(&object)?),
+            rival: live.filter(|_| finding.differs()).and_then(ownership::last_other_manager).map(String::from),
+            differences,
+            notes: assessment.notes.into_iter().chain(live.and_then(|live| ownership::handover(live, adopt))).collect(),
+            group: Some(Group {
+                object: id.clone(),
+                labels: next.labels("/spec/template/metadata/labels"),
+                live_replicas: live.map_or(0, |_| finding.live_replicas),
+                replicas: finding.replicas,
+                restarts: assessment.evicts,
+            }),
+            demand: assessment.demand,
+            starts_pods: starts_pods.then_some(object),
+            ..Part::default()
+        };
+        part.findings.sets.push(finding);
+        Ok(part)
+    }
+
+    /// Finds out how the live set can become `object`, and what it would then be.
+    async fn try_update(
+        &self,
+        id: &ObjectId,
+        live: &Value,
+        object: &Value,
+        adopt: bool,
+    ) -> Result<(SetChange, Value), Snag> {
+        let set = Set::of(live);
+        if set.held {
+            return Err(WaitReason::Held.because(format!("it is annotated {}", marks::HOLD)).on(id).with_backoff());
+        }
+        if !set.observed {
+            return Err(WaitReason::Progressing
+                .because("Kubernetes has not seen its last change yet")
+                .on(id)
+                .with_backoff());
+        }
+        let mut update = object.clone();
+        if adopt {
+            update.put("/spec/updateStrategy", live.at("/spec/updateStrategy").clone());
+        }
+        let requested = live.annotation(marks::RECREATED) != object.annotation(marks::RECREATED) && !adopt;
+        let refusal = match self.home.apply(id, &update, marks::MANAGER, Write::DryRun).await {
+            Ok(applied) if !adopt && !requested => return Ok((SetChange::Update, applied)),
+            Ok(_) => None,
+            Err(error) if error.code == 422 && error.is_invalid() => Some(error),
+            Err(error) => return Err(error.into()),
+        };
+
+        // What a create would store shows which fields differ once defaults are filled in; and, for an adoption, what
+        // is left when the earlier installer's fields are gone.
+        let mut probe = object.clone();
+        probe.put("/metadata/name", Value::Null);
+        probe.put("/metadata/generateName", "dry-run-");
+        let mut next = self.try_create(id, &probe, true).await?.unwrap_or(probe);
+        next.put("/metadata/generateName", Value::Null);
+        next.put("/metadata/name", id.name.as_str());
+        ownership::fill(&mut next, &ownership::foreign_metadata(live));
+
+        let fields = match refusal.map(|error| (error, immutable_fields(live, &next))) {
+            // A recreate is never the answer to an update that fails for any other reason.
+            Some((error, fields)) if fields.is_empty() => return Err(error.into()),
+            Some((_, fields)) => fields,
+            None if requested => Vec::new(),
+            None => return Ok((SetChange::Update, next)),
+        };
+        self.try_create(id, object, true).await?;
+        self.home.delete(id, (&set.uid, None), Propagation::Orphan, Write::DryRun).await?;
+        Ok((SetChange::Recreate(fields), next))
+    }
+
+    async fn claims(&self, next: &Value, live: Option<&Value>) -> Result<BTreeMap<String, Value>, Snag> {
+        let set = Set::of(next);
+        let end = live.map_or(0, |live| Set::of(live).ordinals.end).max(set.ordinals.end);
+        let names = if self.namespace_exists { set.claims(set.ordinals.start..end) } else { Vec::new() };
+        let claims = names.into_iter().map(async |name| {
+            let claim = self.home.get(&ObjectId::core("PersistentVolumeClaim", &name)).await?;
+            Ok::<_, Snag>(claim.map(|claim| (name, claim)))
+        });
+        Ok(try_join_all(claims).await?.into_iter().flatten().collect())
+    }
+
+    async fn try_growth(&self, growth: &Growth, claim: &Value) -> Result<(), Snag> {
+        let mut patch = json!({});
+        patch.put(REQUESTED_SIZE, growth.size.as_str());
+        if requested_size(claim) < requested_size(&patch) {
+            self.home.patch(&ObjectId::core("PersistentVolumeClaim", &growth.claim), &patch, Write::DryRun).await?;
+        }
+        Ok(())
+    }
+
+    /// Older API servers accept any claim template, and only the claims made from it are refused.
+    async fn try_new_claims(&self, next: &Value, existing: &BTreeMap<String, Value>) -> Result<(), Snag> {
+        let set = Set::of(next);
+        for template in next.items("/spec/volumeClaimTemplates") {
+            let mut names = set.ordinals.clone().map(|ordinal| set.claim(template.name(), ordinal));
+            let (name, replaces) = match names.find(|name| !existing.contains_key(name)) {
+                Some(missing) => (missing, false),
+                None => (set.claim(template.name(), set.ordinals.start), true),
+            };
+            let id = ObjectId::core("PersistentVolumeClaim", &name);
+            self.try_create(&id, &needs::sample_claim(template, &name), replaces).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_budgets(&self, groups: &[Group]) -> Result<(), Snag> {
+        if self.request.policy.ignore_disruption_budgets || !groups.iter().any(Group::stops_pods) {
+            return Ok(());
+        }
+        let is_budget = |id: &ObjectId| id.is("policy", "PodDisruptionBudget");
+        let mut budgets: Vec<Value> = self.home.list("policy/v1", "PodDisruptionBudget", "").await?;
+        if self.intent.rollback {
+            // Those that the failed revision added go before any pod does.
+            let added = self.request.journal.inventory.iter().filter(|id| is_budget(id) && !self.live.contains_key(id));
+            added.for_each(|id| budgets.retain(|budget| budget.name() != id.name));
+        }
+        for manifest in self.intent.bundle.manifests.iter().filter(|it| is_budget(it.id())) {
+            let mut budget = manifest.value();
+            let live = budgets.extract_if(.., |live| live.name() == manifest.id().name).next();
+            budget.put("/status", live.map(|mut live| live["status"].take()));
+            budgets.push(budget);
+        }
+        Ok(disruption::check(&budgets, groups)?)
+    }
+
+    pub(super) async fn check_quotas(&self, demand: &Demand) -> Result<(), Snag> {
+        if demand.is_empty() || !self.namespace_exists || self.intent.rollback {
+            return Ok(());
+        }
+        Ok(demand.check(&self.home.list("v1", "ResourceQuota", "").await?)?)
+    }
+}

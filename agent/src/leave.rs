@@ -1,0 +1,100 @@
+//! Handing a workload's objects back, and leaving everything running.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use ballast_core::{
+    id::{ObjectId, WorkloadKey},
+    member::{
+        journal::Journal,
+        json::Object,
+        marks, ownership,
+        snag::ApiError,
+        view::{Running, Set},
+    },
+};
+use serde_json::Value;
+
+use crate::{
+    cluster::{Api, Namespace, Write},
+    store::Store,
+};
+
+/// Gives a note if the object is a set that could not have its own update strategy back.
+pub async fn release(
+    home: Namespace<'_>,
+    workload: &WorkloadKey,
+    id: &ObjectId,
+    live: &Value,
+) -> Result<Option<String>, ApiError> {
+    if ownership::owner(live).as_ref() != Some(workload) {
+        return Ok(None);
+    }
+    let mut stale = false;
+    if id.is_stateful_set() {
+        let set = Set::of(live);
+        let pods = home.pods(&set.selector.match_labels).await?.remove(&id.name).unwrap_or_default();
+        stale = Running { set: set.into(), pods }.has_stale_pods();
+    }
+    let mut patch = ownership::release(live, workload, stale);
+    patch.put("/metadata/resourceVersion", live.at("/metadata/resourceVersion").clone());
+    home.patch(id, &patch, Write::Real).await?;
+    Ok(stale.then(|| format!("{id} stays OnDelete: it has stale pods, which Kubernetes would replace with no gate")))
+}
+
+pub async fn release_all(
+    api: &Api,
+    workload: &WorkloadKey,
+    objects: &BTreeSet<ObjectId>,
+) -> Result<Vec<String>, ApiError> {
+    let home = api.namespace(&workload.namespace);
+    let mut notes = Vec::new();
+    for id in objects {
+        if let Some(live) = home.get(id).await? {
+            notes.extend(release(home, workload, id, &live).await?);
+        }
+    }
+    Ok(notes)
+}
+
+/// Hands back a member's workloads, or only one, with no help from the hub or the agent. Gives lines to print.
+pub async fn eject(client: kube::Client, agent_namespace: &str, only: Option<&WorkloadKey>) -> Result<Vec<String>> {
+    let api = Api::new(client);
+    let agents: Vec<Value> =
+        api.namespace(agent_namespace).list("v1", "Pod", "app.kubernetes.io/name=ballast-agent").await?;
+    if let Some(agent) = agents.iter().find(|pod| pod.text("/status/phase") == Some("Running")) {
+        bail!("the agent is running (Pod/{}), and would take the workloads back; uninstall it first", agent.name());
+    }
+    let store = Store::new(api.clone(), agent_namespace);
+    let mut lines = Vec::new();
+    for mut stored in store.journals().await? {
+        let Journal { workload, mut inventory, recreations, drains, .. } = stored.value.clone();
+        if only.is_some_and(|only| *only != workload) {
+            continue;
+        }
+        let home = api.namespace(&workload.namespace);
+        for recreation in recreations.values() {
+            match home.get(&recreation.id()).await? {
+                Some(live) if live.is_terminating() => {
+                    bail!("{} is being recreated; try again once it is gone", recreation.id())
+                }
+                Some(_) => {}
+                None => drop(home.apply_new(&recreation.id(), recreation.previous.clone()).await?),
+            }
+        }
+        for (pod, drain) in &drains {
+            home.label(pod, &drain.uid, &drain.labels).await?;
+        }
+        let labelled =
+            home.list::<Value>("apps/v1", "StatefulSet", &format!("{}={}", marks::WORKLOAD, workload.name)).await?;
+        inventory.extend(labelled.iter().map(|set| ObjectId::stateful_set(set.name())));
+        let notes = release_all(&api, &workload, &inventory).await?;
+        store.remove(&mut stored, Journal::new(workload.clone())).await?;
+        lines.push(format!("{workload}: handed back, and left running"));
+        lines.extend(notes.iter().map(|note| format!("  {note}")));
+    }
+    match only {
+        Some(only) if lines.is_empty() => bail!("the agent in {agent_namespace} has no workload {only}"),
+        Some(_) | None => Ok(lines),
+    }
+}

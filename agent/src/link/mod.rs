@@ -1,0 +1,138 @@
+//! The stream to the hub, for as long as the agent lives.
+//!
+//! Nothing that the agent does depends on the stream being up, except beginning a change. On each new stream it says
+//! again all that it knows, and the hub does likewise, so nothing that was lost with the last one matters.
+
+mod identity;
+mod preview;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use ballast_core::{id::WorkloadKey, link::Assignment};
+use ballast_proto::{
+    PROTOCOL, decode_assignment,
+    wire::{self, FromAgent, from_agent::Message as Up, from_hub::Message as Down},
+};
+use ballast_telemetry::Readiness;
+use tokio::{sync::mpsc, task::JoinSet, time::Instant};
+use tokio_stream::wrappers::ReceiverStream;
+
+use self::identity::Credentials;
+use crate::{Agent, Options, cluster::backoff, target::Targets};
+
+const REPORTS_PER_MESSAGE: usize = 100;
+const WELCOME_DEADLINE: Duration = Duration::from_secs(20);
+const MOST_PREVIEWS: usize = 16;
+
+/// Returns only if the agent cannot join.
+pub async fn maintain(agent: &Arc<Agent>, options: &Options, readiness: Readiness) -> Result<()> {
+    let mut credentials = Credentials::obtain(&agent.store, options).await?;
+    // Ready means able to work, which includes working without the hub.
+    readiness.set(true);
+    let instance = format!("{:016x}", rand::random::<u64>());
+    let fresh_delays = || backoff(Duration::from_millis(50), Duration::from_secs(5));
+    let (mut delays, mut last) = (fresh_delays(), String::new());
+    loop {
+        let opened = Instant::now();
+        let ended = converse(agent, options, &mut credentials, &instance).await;
+        let was_up = agent.metrics.connected.set(0) == 1;
+        let why = ended.map_or_else(|error| format!("{error:#}"), |()| "the hub closed the stream".into());
+        if was_up || why != last {
+            tracing::warn!("no link to the hub: {why}");
+        }
+        // A stream that is cut as soon as it is up is no reason to hurry.
+        if was_up && opened.elapsed() > Duration::from_secs(1) {
+            delays = fresh_delays();
+        }
+        last = why;
+        tokio::time::sleep(delays.next().unwrap_or_default()).await;
+    }
+}
+
+async fn converse(agent: &Arc<Agent>, options: &Options, credentials: &mut Credentials, instance: &str) -> Result<()> {
+    let mut client = credentials.dial().await?;
+    // One message at a time: while the hub is slow, reports wait in their targets, where newer ones replace them.
+    let (up, outgoing) = mpsc::channel::<FromAgent>(1);
+    let bundles = agent.targets.bundles().iter().map(|(workload, bundle)| (workload, bundle.digest()).into()).collect();
+    let hello = wire::Hello {
+        protocol: PROTOCOL,
+        agent_version: env!("CARGO_PKG_VERSION").into(),
+        instance: instance.into(),
+        capacity: options.max_concurrent,
+        epoch: credentials.epoch(),
+        bundles,
+    };
+    up.send(Up::Hello(hello).into()).await?;
+    let opening = async {
+        let mut down = client.sync(ReceiverStream::new(outgoing)).await?.into_inner();
+        Ok((down.message().await?.and_then(|first| first.message), down))
+    };
+    let (first, mut down) =
+        tokio::time::timeout(WELCOME_DEADLINE, opening).await.context("the hub did not answer")?.map_err(refusal)?;
+    let Some(Down::Welcome(welcome)) = first else { bail!("the hub did not open with a welcome") };
+    ensure!(welcome.protocol == PROTOCOL, "the hub speaks protocol {} and this agent {PROTOCOL}", welcome.protocol);
+    // Stored before any permit is answered, so that a deposed leader is refused even after a restart.
+    credentials.welcome(&agent.store, &welcome).await?;
+    agent.metrics.connected.set(1);
+    tracing::info!(cluster = welcome.cluster, epoch = welcome.epoch, "connected to the hub");
+
+    let listen = async {
+        let mut previews = JoinSet::new();
+        while let Some(message) = down.message().await.map_err(refusal)? {
+            match message.message {
+                Some(Down::Assignment(message)) => {
+                    let assignment = decode(agent, message)?;
+                    ensure!(
+                        assignment.grant.as_ref().is_none_or(|it| it.permit.epoch <= welcome.epoch),
+                        "a permit from a later epoch"
+                    );
+                    Targets::assign(agent, assignment);
+                }
+                Some(Down::Forget(forget)) => agent.targets.forget(&WorkloadKey::try_from(forget)?),
+                Some(Down::PreviewRequest(request)) => {
+                    let assignment = decode(agent, request.assignment.context("a preview of nothing")?)?;
+                    while previews.try_join_next().is_some() {}
+                    if previews.len() < MOST_PREVIEWS {
+                        previews.spawn(preview::answer(agent.clone(), request.id, assignment, up.clone()));
+                    }
+                }
+                // A newer hub may say things that this agent need not understand.
+                Some(Down::Welcome(_)) | None => {}
+            }
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = listen => ended,
+        ended = report(agent, &up) => ended,
+        ended = credentials.keep_renewed(&agent.store, client) => ended,
+    }
+}
+
+fn decode(agent: &Agent, message: wire::Assignment) -> Result<Assignment> {
+    let held = agent.targets.bundle(&message.key()?);
+    Ok(decode_assignment(message, held.as_ref())?)
+}
+
+async fn report(agent: &Agent, up: &mpsc::Sender<FromAgent>) -> Result<()> {
+    agent.targets.resend_all();
+    let mut synced = false;
+    loop {
+        let room = up.reserve().await?;
+        let reports: Vec<wire::Report> =
+            agent.targets.take_unsent(REPORTS_PER_MESSAGE).iter().map(Into::into).collect();
+        if !reports.is_empty() {
+            room.send(Up::Reports(wire::Reports { reports }).into());
+        } else if !std::mem::replace(&mut synced, true) {
+            room.send(Up::Synced(wire::Synced {}).into());
+        } else {
+            drop(room);
+            agent.targets.reported.notified().await;
+        }
+    }
+}
+
+fn refusal(status: tonic::Status) -> anyhow::Error {
+    anyhow::anyhow!("{} ({:?})", status.message(), status.code())
+}

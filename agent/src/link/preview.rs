@@ -1,0 +1,41 @@
+//! Answering `ballast plan`.
+
+use std::sync::Arc;
+
+use ballast_core::{
+    link::{Assignment, Preview},
+    member::snag::Snag,
+    outcome::WaitReason,
+};
+use ballast_proto::wire::{self, FromAgent, from_agent::Message};
+use tokio::sync::mpsc;
+
+use crate::{
+    Agent,
+    inspect::{Aim, Request, inspect},
+    target::as_wait,
+};
+
+pub async fn answer(agent: Arc<Agent>, id: u64, assignment: Assignment, up: mpsc::Sender<FromAgent>) {
+    let preview = match preview(&agent, &assignment).await {
+        Ok(preview) => preview,
+        Err(Snag::Fail(refusal)) => Preview::Refused(refusal),
+        Err(snag) => Preview::Waiting(as_wait(&snag)),
+    };
+    if up.send(Message::Previewed(wire::Previewed { id, preview: Some((&preview).into()) }).into()).await.is_err() {
+        tracing::debug!("the stream ended before a preview was ready");
+    }
+}
+
+async fn preview(agent: &Agent, assignment: &Assignment) -> Result<Preview, Snag> {
+    let unobserved = |error| WaitReason::Unobserved.because(format!("{error:#}")).with_backoff();
+    let journal = agent.store.journal(&assignment.workload).await.map_err(unobserved)?;
+    let request = Request {
+        journal: &journal,
+        attempt: &assignment.attempt,
+        aim: Aim::of(&assignment.goal),
+        policy: &assignment.policy,
+    };
+    let inspection = inspect(agent, request).await?;
+    Ok(Preview::Passed { findings: inspection.findings, differences: inspection.differences, notes: inspection.notes })
+}

@@ -1,0 +1,163 @@
+//! Hooks: taking a pod out of its Services, waiting for it to drain, and waiting for its replacement to catch up.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use ballast_core::{
+    id::Uid,
+    link::{Check, Hook},
+    member::{
+        journal::{Drain, Journal},
+        json::Object,
+        snag::Snag,
+        view::{Pod, Running, binding},
+    },
+    outcome::{Failure, FailureReason, WaitReason},
+    selector::Labels,
+};
+use futures::FutureExt;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::{Executor, probe};
+use crate::{Agent, cluster::Write, store::Stored};
+
+#[derive(Default)]
+pub struct Checks {
+    /// The pods that have passed their `afterStart` checks.
+    pub proven: BTreeSet<Uid>,
+    after_start: HashMap<Uid, Checking>,
+    /// With the name of each pod.
+    before_stop: HashMap<Uid, (String, Checking)>,
+}
+
+/// Checks run beside the target's task, since one may take minutes.
+enum Checking {
+    Running(AbortOnDropHandle<Result<(), Failure>>),
+    Passed,
+}
+
+impl Checking {
+    fn has_passed(&mut self) -> Result<bool, Failure> {
+        if let Self::Running(task) = self
+            && let Some(result) = task.now_or_never()
+        {
+            result.unwrap_or_else(|error| Err(FailureReason::HookFailed.because(error.to_string())))?;
+            *self = Self::Passed;
+        }
+        Ok(matches!(self, Self::Passed))
+    }
+}
+
+impl<'a> Executor<'a> {
+    fn hooks(&self, labels: &Labels) -> Vec<&'a Hook> {
+        self.change.policy.hooks.iter().filter(|hook| hook.pods.matches(labels)).collect()
+    }
+
+    fn start_checks(&self, phase: &'static str, pod: &Pod, checks: Vec<Check>) -> Checking {
+        if checks.is_empty() {
+            return Checking::Passed;
+        }
+        let subject = probe::Subject {
+            api: self.agent.api.clone(),
+            namespace: self.workload.namespace.clone(),
+            pod: pod.clone(),
+        };
+        let bell = Arc::clone(self.bell);
+        let span = tracing::debug_span!("hook", otel.name = phase, pod = pod.name);
+        let checking = async move {
+            let result = subject.pass(phase, &checks).await;
+            // The runtime has one thread, so this task has ended by the time the target's wakes.
+            bell.rung.notify_one();
+            result
+        };
+        Checking::Running(AbortOnDropHandle::new(tokio::spawn(checking.instrument(span))))
+    }
+
+    pub(super) async fn check_started_pods(&mut self, sets: &[Running]) -> Result<(), Snag> {
+        if self.change.policy.hooks.iter().all(|hook| hook.after_start.is_empty()) {
+            return Ok(());
+        }
+        let current = sets.iter().flat_map(|running| running.members().filter(|pod| !running.set.is_stale(pod)));
+        let pods: Vec<_> = current.filter(|pod| !self.change.before.contains(&pod.uid) && !pod.terminating).collect();
+        let present = |uid: &Uid| pods.iter().any(|pod| pod.uid == *uid);
+        self.run.checks.after_start.retain(|uid, checking| present(uid) || matches!(checking, Checking::Passed));
+        for pod in pods.into_iter().filter(|pod| pod.ready) {
+            if !self.run.checks.after_start.contains_key(&pod.uid) {
+                // The cache keeps no labels.
+                let Some(live) = self.home().get(&pod.id()).await?.filter(|live| binding(live).uid == pod.uid) else {
+                    continue;
+                };
+                let hooks = self.hooks(&live.labels("/metadata/labels"));
+                let checks = hooks.iter().flat_map(|hook| hook.after_start.clone()).collect();
+                let checking = self.start_checks("afterStart", pod, checks);
+                self.run.checks.after_start.insert(pod.uid.clone(), checking);
+            }
+        }
+        self.run.checks.proven.clear();
+        for (uid, checking) in &mut self.run.checks.after_start {
+            if checking.has_passed()? {
+                self.run.checks.proven.insert(uid.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Succeeds once the pod is out of its Services and has passed its `beforeStop` checks.
+    pub(super) async fn drain(&mut self, shard: &[String], pod: &Pod) -> Result<(), Snag> {
+        if !self.run.checks.before_stop.contains_key(&pod.uid) {
+            self.call_off_drains(shard).await?;
+            let hooks = self.hooks(&pod.labels);
+            let traffic = hooks.iter().filter_map(|hook| pod.labels.get_key_value(hook.traffic_label.as_ref()?));
+            let labels: Labels = traffic.map(|(key, value)| (key.clone(), value.clone())).collect();
+            let checks: Vec<Check> = hooks.iter().flat_map(|hook| hook.before_stop.clone()).collect();
+            if labels.is_empty() && checks.is_empty() {
+                return Ok(());
+            }
+            if !self.change.policy.ignore_disruption_budgets {
+                self.home().evict(pod, Write::DryRun).await?;
+            }
+            if !labels.is_empty() {
+                let off: BTreeMap<_, Option<&str>> = labels.keys().map(|key| (key.clone(), None)).collect();
+                let drain = Drain { uid: pod.uid.clone(), labels };
+                self.agent.store.edit(self.journal, |it| drop(it.drains.insert(pod.name.clone(), drain))).await?;
+                self.home().label(&pod.name, &pod.uid, off).await?;
+            }
+            let checking = self.start_checks("beforeStop", pod, checks);
+            self.run.checks.before_stop.insert(pod.uid.clone(), (pod.name.clone(), checking));
+        }
+        match self.run.checks.before_stop.get_mut(&pod.uid).map(|(_, checking)| checking.has_passed()).transpose()? {
+            Some(true) => Ok(()),
+            Some(false) | None => Err(WaitReason::Progressing.because("it is draining").on(pod.id()).until_change()),
+        }
+    }
+
+    pub(super) async fn forget_drain(&mut self, pod: &Pod) -> Result<(), Snag> {
+        self.run.checks.before_stop.remove(&pod.uid);
+        self.agent.store.edit(self.journal, |it| drop(it.drains.remove(&pod.name))).await
+    }
+
+    pub(super) async fn call_off_drains(&mut self, shard: &[String]) -> Result<(), Snag> {
+        let in_shard = |pod: &str| pod.rsplit_once('-').is_some_and(|(set, _)| shard.iter().any(|name| name == set));
+        self.run.checks.before_stop.retain(|_, (pod, _)| !in_shard(pod));
+        restore_traffic(self.agent, self.journal, in_shard).await
+    }
+}
+
+/// Puts the traffic labels back on those of the journal's draining pods that `chosen` picks by name.
+pub async fn restore_traffic(
+    agent: &Agent,
+    journal: &mut Stored<Journal>,
+    chosen: impl Fn(&str) -> bool,
+) -> Result<(), Snag> {
+    if journal.value.drains.is_empty() {
+        return Ok(());
+    }
+    let home = agent.api.namespace(&journal.value.workload.namespace);
+    for (pod, drain) in journal.value.drains.iter().filter(|(pod, _)| chosen(pod)) {
+        home.label(pod, &drain.uid, &drain.labels).await?;
+    }
+    agent.store.edit(journal, |it| it.drains.retain(|pod, _| !chosen(pod))).await
+}

@@ -1,0 +1,282 @@
+//! Carries out a plan. Each step goes as far as it can without waiting, and may be tried any number of times.
+
+mod hooks;
+mod jobs;
+mod objects;
+mod pods;
+mod probe;
+mod recreate;
+mod volumes;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use ballast_core::{
+    id::{ObjectId, Uid, WorkloadKey},
+    member::{
+        cursor::Cursor,
+        health,
+        journal::{Change, Journal},
+        json::Object,
+        marks, ownership,
+        snag::{Recheck, Snag},
+        view::{Running, binding},
+    },
+    outcome::{Wait, WaitReason},
+    plan::{Plan, Step},
+};
+use ballast_telemetry::trace;
+use jiff::Timestamp;
+use tracing::{Instrument, Span};
+
+pub use hooks::restore_traffic;
+pub use recreate::finish_recreations;
+
+use crate::{
+    Agent,
+    cluster::{Bell, Namespace},
+    inspect::Inspection,
+    store::Stored,
+};
+
+/// What is remembered between two advances. All of it may be lost.
+pub struct Run {
+    cursor: Cursor,
+    pub inspection: Inspection,
+    /// Sets that the plan has yet to write. Their pods are not this revision's.
+    unwritten: HashSet<String>,
+    /// The step in hand in each lane.
+    steps: HashMap<usize, Begun>,
+    missing_since: HashMap<ObjectId, Timestamp>,
+    jobs_started: HashSet<String>,
+    settling: Option<pods::Settling>,
+    checks: hooks::Checks,
+    /// From a pod's stop until its replacement is Ready, by the pod's name.
+    pod_spans: HashMap<String, (Uid, Span)>,
+    span: Span,
+}
+
+struct Begun {
+    /// When the step began, or last got further.
+    since: Timestamp,
+    span: Span,
+}
+
+/// One advance of a run.
+pub struct Executor<'a> {
+    pub agent: &'a Agent,
+    pub workload: &'a WorkloadKey,
+    pub bell: &'a Arc<Bell>,
+    pub journal: &'a mut Stored<Journal>,
+    pub change: &'a Change,
+    pub run: &'a mut Run,
+    /// Why no new work may begin for now.
+    pub brake: Option<Wait>,
+    /// Why no pod may stop for now, though objects may be written.
+    pub truce: Option<Wait>,
+    pub now: Timestamp,
+    /// The earliest time at which something falls due.
+    pub alarm: Option<Timestamp>,
+}
+
+impl Run {
+    pub fn new(plan: Arc<Plan>, inspection: Inspection, span: Span) -> Self {
+        let written = plan.steps().filter(|step| matches!(step, Step::Apply { .. } | Step::Recreate { .. }));
+        let unwritten = written.filter_map(Step::object).filter(ObjectId::is_stateful_set).map(|id| id.name).collect();
+        Self {
+            cursor: Cursor::new(plan),
+            inspection,
+            unwritten,
+            steps: HashMap::new(),
+            missing_since: HashMap::new(),
+            jobs_started: HashSet::new(),
+            settling: None,
+            checks: hooks::Checks::default(),
+            pod_spans: HashMap::new(),
+            span,
+        }
+    }
+
+    /// The sets that need no more writes.
+    pub fn written(&self) -> impl Iterator<Item = &str> {
+        self.inspection.findings.sets.iter().map(|set| set.name.as_str()).filter(|name| !self.unwritten.contains(*name))
+    }
+}
+
+impl<'a> Executor<'a> {
+    /// Succeeds once the plan is finished.
+    pub async fn advance(&mut self) -> Result<(), Snag> {
+        let result = self.advance_lanes().await;
+        if let Err(Snag::Fail(failure)) = &result {
+            let open = self.run.steps.values().map(|step| &step.span);
+            open.for_each(|span| trace::fail(span, failure.reason.as_str(), &failure.to_string()));
+        }
+        result
+    }
+
+    async fn advance_lanes(&mut self) -> Result<(), Snag> {
+        // A failure in any shard stops new work in all of them, so it is looked for first.
+        self.watch_over_pods().await?;
+        let mut waits = BTreeMap::new();
+        loop {
+            let next = self.run.cursor.runnable().find(|(number, ..)| !waits.contains_key(number));
+            let Some((number, shard, step)) =
+                next.map(|(number, lane, step)| (number, lane.shard.clone(), step.clone()))
+            else {
+                // The wait that is returned decides whether to ask again.
+                let first = waits.into_values().min_by_key(|snag| !matches!(snag, Snag::Wait(_, Recheck::Backoff)));
+                return first.map_or(Ok(()), Err);
+            };
+            self.now = Timestamp::now();
+            let begun = self.run.steps.entry(number).or_insert_with(|| {
+                let object = step.object().map(|id| id.to_string());
+                Begun {
+                    since: self.now,
+                    span: tracing::debug_span!(parent: &self.run.span, "step", otel.name = step.name(), object),
+                }
+            });
+            let span = begun.span.clone();
+            match self.step(number, &shard, &step).instrument(span).await {
+                Ok(()) => {
+                    self.agent.metrics.steps.get_or_create(&[("step", step.name())]).inc();
+                    self.run.steps.remove(&number);
+                    self.run.cursor.finish_step(number);
+                }
+                Err(Snag::Wait(wait, recheck)) => {
+                    if let Recheck::At(time) = recheck {
+                        self.wake_at(time);
+                    }
+                    waits.insert(number, Snag::Wait(wait, recheck));
+                }
+                Err(snag) => return Err(snag),
+            }
+        }
+    }
+
+    async fn step(&mut self, lane: usize, shard: &[String], step: &Step) -> Result<(), Snag> {
+        // The steps that stop pods apply the brake themselves, and those that only look need none.
+        let begins_work = match step {
+            Step::Scale { .. } | Step::ReplacePods { .. } | Step::AwaitDeployment { .. } | Step::Settle => false,
+            Step::Recreate { set, .. } => !self.journal.value.recreations.contains_key(set),
+            Step::Adopt { .. }
+            | Step::Apply { .. }
+            | Step::LabelPods { .. }
+            | Step::GrowVolumes { .. }
+            | Step::RunJob { .. }
+            | Step::Release { .. }
+            | Step::Delete { .. } => true,
+        };
+        if let Some(wait) = self.brake.as_ref().filter(|_| begins_work) {
+            return Err(wait.clone().until_change());
+        }
+        match step {
+            Step::Adopt { object, live } => self.adopt(object, live).await,
+            Step::Apply { object, .. } => self.apply(object).await,
+            Step::LabelPods { set, labels } => self.label_pods(set, labels).await,
+            Step::GrowVolumes { set, claims } => self.grow(lane, shard, set, claims).await,
+            Step::Recreate { set, .. } => self.recreate(set).await,
+            Step::Scale { set, replicas, keep_claims } => self.scale(shard, set, *replicas, *keep_claims).await,
+            Step::ReplacePods { set } => self.replace_pods(shard, set, &BTreeSet::new()).await,
+            Step::RunJob { name } => self.run_job(lane, name).await,
+            Step::AwaitDeployment { name } => self.await_deployment(lane, name).await,
+            Step::Settle => self.settle().await,
+            Step::Release { object, live } => self.release(object, live).await,
+            Step::Delete { object, live } => self.delete(object, live).await,
+        }
+    }
+
+    /// Looks for a hold, and for a pod that has failed.
+    async fn watch_over_pods(&mut self) -> Result<(), Snag> {
+        let findings = self.run.inspection.findings.clone();
+        let sets: Vec<Running> = findings.sets.iter().filter_map(|set| self.cached(&set.name)).collect();
+        if let Some(held) = sets.iter().find(|running| running.set.held) {
+            let wait = WaitReason::Held.because(format!("it is annotated {}", marks::HOLD)).on(held.set.id());
+            self.brake = Some(wait);
+            return Ok(());
+        }
+        let trial = self.change.trial(self.now);
+        let mut missing = HashMap::new();
+        for running in &sets {
+            if self.run.unwritten.contains(&running.set.name) {
+                continue;
+            }
+            if let Some(deadline) = health::judge(running, trial)? {
+                self.wake_at(deadline);
+            }
+            if let Some(pod) = health::overdue_pod(running) {
+                let since = self.run.missing_since.get(&pod).copied().unwrap_or(self.now);
+                if self.now >= trial.deadline(since) {
+                    return Err(health::timed_out("Kubernetes did not make the pod", trial).on(pod).into());
+                }
+                self.wake_at(trial.deadline(since));
+                missing.insert(pod, since);
+            }
+            for pod in running.members().filter(|pod| pod.is_up()) {
+                if self.run.pod_spans.get(&pod.name).is_some_and(|(stopped, _)| *stopped != pod.uid) {
+                    self.run.pod_spans.remove(&pod.name);
+                }
+            }
+        }
+        self.run.missing_since = missing;
+        self.check_started_pods(&sets).await
+    }
+
+    fn home(&self) -> Namespace<'a> {
+        self.agent.api.namespace(&self.workload.namespace)
+    }
+
+    fn since(&self, lane: usize) -> Timestamp {
+        self.run.steps.get(&lane).map_or(self.now, |step| step.since)
+    }
+
+    fn got_further(&mut self, lane: usize) {
+        self.run.steps.entry(lane).and_modify(|step| step.since = self.now);
+    }
+
+    fn wake_at(&mut self, time: Timestamp) {
+        self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
+    }
+
+    /// The set as the cache has it, if that is the version last read or written.
+    fn cached(&self, name: &str) -> Option<Running> {
+        let known = self.run.inspection.versions.get(&ObjectId::stateful_set(name))?;
+        self.agent
+            .cache
+            .running(self.workload, name)
+            .filter(|running| running.set.binding() == known.binding && !running.set.terminating)
+    }
+
+    /// Waits for the cache to catch up with these sets, unless one of them has moved on.
+    async fn observe(&self, names: &[String]) -> Result<Vec<Running>, Snag> {
+        let mut sets = Vec::new();
+        for name in names {
+            let id = ObjectId::stateful_set(name);
+            if let Some(running) = self.cached(name) {
+                sets.push(running);
+                continue;
+            }
+            let known = self.run.inspection.versions.get(&id).map(|known| &known.binding);
+            let seen = self.agent.cache.running(self.workload, name).map(|running| running.set);
+            let behind = seen.zip(known).is_some_and(|(seen, known)| {
+                seen.uid == known.uid && known.version.parse().is_ok_and(|generation: u64| seen.generation < generation)
+            });
+            if !behind
+                && self.home().get(&id).await?.filter(|live| self.is_ours(live)).map(|live| binding(&live)).as_ref()
+                    != known
+            {
+                return Err(Snag::Moved(id));
+            }
+            return Err(WaitReason::Progressing
+                .because("Kubernetes has not seen the change yet")
+                .on(id)
+                .until_change());
+        }
+        Ok(sets)
+    }
+
+    fn is_ours(&self, live: &serde_json::Value) -> bool {
+        ownership::owner(live).as_ref() == Some(self.workload) && !live.is_terminating()
+    }
+}

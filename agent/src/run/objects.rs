@@ -1,0 +1,181 @@
+//! The steps that write whole objects. Each write names the version that it expects, so none lands on an object that
+//! was not inspected.
+
+use ballast_core::{
+    findings::Binding,
+    id::ObjectId,
+    member::{
+        assess::WHEN_SCALED,
+        json::Object,
+        marks, needs, ownership, secrets,
+        snag::{ApiError, Snag},
+        view::{Set, binding},
+    },
+    outcome::{FailureReason, WaitReason},
+};
+use serde_json::Value;
+
+use super::Executor;
+use crate::{
+    cluster::{Propagation, Write},
+    inspect::{Version, can_start},
+    leave,
+};
+
+/// A status update changes the resource version, and may beat a write this many times before it counts as an error.
+const RACES: usize = 5;
+
+impl Executor<'_> {
+    pub(super) fn body(&self, id: &ObjectId) -> Result<Value, Snag> {
+        let missing = || FailureReason::InvalidSpec.because("the plan names an object that the revision lacks").on(id);
+        Ok(self.run.inspection.bodies.get(id).ok_or_else(missing)?.value())
+    }
+
+    pub(super) fn remember(&mut self, id: &ObjectId, written: &Value) {
+        self.run.inspection.versions.insert(id.clone(), Version::of(written));
+    }
+
+    /// The live object, if it is still the one that was last read or written.
+    pub(super) async fn unchanged(&self, id: &ObjectId) -> Result<Value, Snag> {
+        let known = self.run.inspection.versions.get(id).map(|known| &known.binding);
+        let live = self.home().get(id).await?;
+        live.filter(|live| Some(&binding(live)) == known && !live.is_terminating())
+            .ok_or_else(|| Snag::Moved(id.clone()))
+    }
+
+    /// Applies `object`, or merges it if it is a patch, over the version that was last read or written.
+    pub(super) async fn update(&mut self, id: &ObjectId, mut object: Value, merge: bool) -> Result<(), Snag> {
+        let known = self.run.inspection.versions.get(id).cloned().ok_or_else(|| Snag::Moved(id.clone()))?;
+        let cached = self.cached(&id.name).filter(|_| id.is_stateful_set());
+        let mut version = cached.map_or(known.resource_version, |running| running.set.resource_version.clone());
+        object.put("/metadata/uid", known.binding.uid.as_str());
+        let mut conflict = ApiError::default();
+        for _ in 0..RACES {
+            object.put("/metadata/resourceVersion", version);
+            let written = if merge {
+                self.home().patch(id, &object, Write::Real).await
+            } else {
+                self.home().apply(id, &object, marks::MANAGER, Write::Real).await
+            };
+            match written {
+                Ok(written) => {
+                    self.remember(id, &written);
+                    return Ok(());
+                }
+                Err(error) => {
+                    // Whatever the error says, it may be about another object than the one that was inspected.
+                    version = Version::of(&self.unchanged(id).await?).resource_version;
+                    if !error.is_conflict() {
+                        return Err(error.into());
+                    }
+                    conflict = error;
+                }
+            }
+        }
+        Err(conflict.into())
+    }
+
+    pub(super) async fn adopt(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Snag> {
+        let live = self.unchanged(id).await?;
+        if binding(&live) != *inspected {
+            return Err(Snag::Moved(id.clone()));
+        }
+        self.remember(id, &live);
+        tracing::info!(workload = %self.workload, object = %id, "adopting");
+        self.update(id, ownership::adoption(&live, self.workload), true).await
+    }
+
+    pub(super) async fn apply(&mut self, id: &ObjectId) -> Result<(), Snag> {
+        if id.is("", "Secret") {
+            return self.apply_secret(id).await;
+        }
+        let object = self.body(id)?;
+        self.before_writing(id, &object).await?;
+        if self.run.inspection.versions.contains_key(id) {
+            self.update(id, object, false).await?;
+        } else {
+            let created = self.home().apply_new(id, object).await;
+            self.created(id, created)?;
+        }
+        if id.is_stateful_set() {
+            self.run.unwritten.remove(&id.name);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn before_writing(&self, id: &ObjectId, object: &Value) -> Result<(), Snag> {
+        if self.run.inspection.unproven.contains(id) {
+            can_start(self.home(), id, object).await?;
+        }
+        // Under a new retention policy, the claims of a pod that is still being scaled away would go with it.
+        let running =
+            self.cached(&id.name).filter(|_| id.is_stateful_set() && object.text(WHEN_SCALED) == Some("Delete"));
+        match running.as_ref().and_then(|running| running.condemned().next()) {
+            Some(pod) => Err(WaitReason::Terminating.because("the pod is still stopping").on(pod.id()).until_change()),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn created(&mut self, id: &ObjectId, reply: Result<Value, ApiError>) -> Result<(), Snag> {
+        match reply {
+            Ok(written) => self.remember(id, &written),
+            // Two workloads may both have found their namespace missing.
+            Err(error) if error.is_conflict() && id.is("", "Namespace") => {}
+            Err(error) if error.is_conflict() => return Err(Snag::Moved(id.clone())),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    async fn apply_secret(&mut self, id: &ObjectId) -> Result<(), Snag> {
+        let bundle = self.run.inspection.bundle.clone();
+        let secret = bundle.secrets.iter().find(|it| it.name == id.name).ok_or_else(|| Snag::Moved(id.clone()))?;
+        if self.run.inspection.versions.contains_key(id) {
+            let live = self.unchanged(id).await?;
+            return self.update(id, secrets::desired(secret, Some(&live), self.workload), true).await;
+        }
+        let created = self.home().create(id, &secrets::desired(secret, None, self.workload), Write::Real).await;
+        self.created(id, created)
+    }
+
+    pub(super) async fn release(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Snag> {
+        let live = self.home().get(id).await?.filter(|live| binding(live).uid == inspected.uid);
+        match live {
+            Some(live) => Ok(leave::release(self.home(), self.workload, id, &live).await.map(drop)?),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn delete(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Snag> {
+        let Some(live) = self.home().get(id).await?.filter(|live| binding(live).uid == inspected.uid) else {
+            return Ok(());
+        };
+        if !live.is_terminating() {
+            if binding(&live) != *inspected || !self.is_ours(&live) || (id.is_stateful_set() && Set::of(&live).held) {
+                return Err(Snag::Moved(id.clone()));
+            }
+            if self.is_mounted(id).await? {
+                return self.release(id, inspected).await;
+            }
+            tracing::info!(workload = %self.workload, object = %id, "deleting");
+            // A set is gone only once its pods are, so that what they mount is not taken from under them.
+            let propagation = if id.group() == "apps" { Propagation::Foreground } else { Propagation::Background };
+            let version = Version::of(&live).resource_version;
+            self.home().delete(id, (&inspected.uid, Some(&version)), propagation, Write::Real).await?;
+            if id.group() != "apps" {
+                return Ok(());
+            }
+        }
+        Err(WaitReason::Terminating.because("it is still being deleted").on(id).with_backoff())
+    }
+
+    async fn is_mounted(&self, id: &ObjectId) -> Result<bool, Snag> {
+        if !id.is("", "ConfigMap") && !id.is("", "ServiceAccount") {
+            return Ok(false);
+        }
+        let pods: Vec<Value> = self.home().list("v1", "Pod", "").await?;
+        let runs =
+            |pod: &Value| !pod.is_terminating() && !matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
+        Ok(pods.iter().any(|pod| runs(pod) && needs::refers_to(&pod["spec"], id)))
+    }
+}

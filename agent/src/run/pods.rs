@@ -1,0 +1,243 @@
+//! The steps that stop pods or wait for them. [`roll`] decides; this file checks that its facts are fresh, and acts.
+
+use std::collections::BTreeSet;
+
+use ballast_core::{
+    id::{Digest, ObjectId, Uid},
+    member::{
+        assess::WHEN_SCALED,
+        health::{self, after},
+        json::Object,
+        roll::{self, Move, Rules},
+        snag::Snag,
+        view::{Pod, Running, Set},
+    },
+    outcome::WaitReason,
+    selector::Labels,
+};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::Executor;
+use crate::{
+    cluster::{Propagation, Write},
+    inspect::can_start,
+};
+
+pub struct Settling {
+    /// When every pod was first Ready, and since when they all have been.
+    first: Timestamp,
+    since: Timestamp,
+    /// Of each pod and its last turn to Ready, so that a blip between two looks is not missed.
+    readiness: Digest,
+}
+
+type Decision<'a> = &'a (dyn Fn(&[Running], &Running, Rules) -> Result<Move, Snag> + Sync);
+
+impl Executor<'_> {
+    fn rules<'r>(&'r self, due: &'r BTreeSet<Uid>) -> Rules<'r> {
+        Rules {
+            now: self.now,
+            started: self.change.started,
+            before: &self.change.before,
+            rollback: self.change.is_rolling_back(),
+            brake: self.brake.as_ref().or(self.truce.as_ref()),
+            due,
+            proven: &self.run.checks.proven,
+            hooks: &self.change.policy.hooks,
+        }
+    }
+
+    /// Decides from the cache. If that would stop a pod, decides again from what the API server says at this moment.
+    async fn decide(
+        &mut self,
+        shard: &[String],
+        name: &str,
+        due: &BTreeSet<Uid>,
+        decision: Decision<'_>,
+    ) -> Result<Move, Snag> {
+        let decide = |sets: &[Running]| {
+            let target = sets.iter().find(|running| running.set.name == name);
+            decision(sets, target.ok_or_else(|| Snag::Moved(ObjectId::stateful_set(name)))?, self.rules(due))
+        };
+        let result = async {
+            let sets = self.observe(shard).await?;
+            let proposed = decide(&sets)?;
+            let (set, returns) = match &proposed {
+                Move::Done => return Ok(proposed),
+                Move::Evict(pod) | Move::Delete(pod) => (pod.place().map_or(name, |(set, _)| set), true),
+                Move::Resize { .. } => (name, false),
+            };
+            let id = ObjectId::stateful_set(set);
+            let can_return =
+                async { if returns { can_start(self.home(), &id, &self.body(&id)?).await } else { Ok(()) } };
+            let (sets, live, ()) = tokio::try_join!(self.refresh(sets), self.unchanged(&id), can_return)?;
+            let stale = || {
+                WaitReason::Progressing.because("the cluster has changed since it was last seen").on(&id).with_backoff()
+            };
+            match decide(&sets)? {
+                _ if Set::of(&live).held => Err(stale()),
+                Move::Evict(pod) | Move::Delete(pod)
+                    if pod.place().is_none_or(|(owner, _)| owner != set || !returns) =>
+                {
+                    Err(stale())
+                }
+                confirmed => Ok(confirmed),
+            }
+        }
+        .await;
+        if let Err(Snag::Wait(..)) = result {
+            // A pod is not kept out of its Services while it may not stop.
+            self.call_off_drains(shard).await?;
+        }
+        result
+    }
+
+    async fn refresh(&self, mut sets: Vec<Running>) -> Result<Vec<Running>, Snag> {
+        let mut shared: Labels = sets.first().map(|first| first.set.selector.match_labels.clone()).unwrap_or_default();
+        shared.retain(|key, value| sets.iter().all(|it| it.set.selector.match_labels.get(key) == Some(value)));
+        let mut pods = self.home().pods(&shared).await?;
+        for running in &mut sets {
+            running.pods = pods.remove(&running.set.name).unwrap_or_default();
+        }
+        Ok(sets)
+    }
+
+    pub(super) async fn replace_pods(&mut self, shard: &[String], set: &str, due: &BTreeSet<Uid>) -> Result<(), Snag> {
+        match self.decide(shard, set, due, &roll::replace).await? {
+            Move::Done => Ok(()),
+            next => self.act(shard, set, next, false).await,
+        }
+    }
+
+    pub(super) async fn scale(
+        &mut self,
+        shard: &[String],
+        set: &str,
+        replicas: u32,
+        keep_claims: bool,
+    ) -> Result<(), Snag> {
+        let decision = |sets: &[Running], target: &Running, rules: Rules| roll::scale(sets, target, replicas, rules);
+        let id = ObjectId::stateful_set(set);
+        match self.decide(shard, set, &BTreeSet::new(), &decision).await? {
+            // The pods are gone and their claims are not, so the manifest's own policy can do no harm now.
+            Move::Done if keep_claims && self.body(&id).is_ok_and(|body| body.text(WHEN_SCALED) == Some("Delete")) => {
+                self.resize(&id, replicas, false).await
+            }
+            Move::Done => Ok(()),
+            next => self.act(shard, set, next, keep_claims).await,
+        }
+    }
+
+    /// Always ends in a wait, for the cluster to show what was done.
+    async fn act(&mut self, shard: &[String], set: &str, next: Move, keep_claims: bool) -> Result<(), Snag> {
+        let evicts = !self.change.policy.ignore_disruption_budgets;
+        let (home, id) = (self.home(), ObjectId::stateful_set(set));
+        let pod = match &next {
+            Move::Done => return Ok(()),
+            Move::Resize { replicas, stopping: None } => {
+                self.resize(&id, *replicas, keep_claims).await?;
+                return Err(WaitReason::Progressing.because("scaling").on(id).until_change());
+            }
+            Move::Evict(pod) | Move::Delete(pod) | Move::Resize { stopping: Some(pod), .. } => pod.clone(),
+        };
+        if !matches!(next, Move::Delete(_)) {
+            self.drain(shard, &pod).await?;
+        }
+        let stopped = async {
+            match next {
+                Move::Evict(_) if evicts => home.evict(&pod, Write::Real).await?,
+                Move::Resize { replicas, .. } => {
+                    if evicts {
+                        home.evict(&pod, Write::DryRun).await?;
+                    }
+                    self.resize(&id, replicas, keep_claims).await?;
+                }
+                // With its version, so that a pod that has just turned Ready is not taken for one that is down.
+                Move::Done | Move::Evict(_) | Move::Delete(_) => {
+                    home.delete(
+                        &pod.id(),
+                        (&pod.uid, Some(&pod.resource_version)),
+                        Propagation::Background,
+                        Write::Real,
+                    )
+                    .await?;
+                }
+            }
+            Ok(())
+        }
+        .await;
+        match stopped {
+            Ok(()) => self.stopped(&pod).await,
+            Err(snag) => self.call_off_drains(shard).await.and(Err(snag)),
+        }
+    }
+
+    async fn stopped(&mut self, pod: &Pod) -> Result<(), Snag> {
+        tracing::info!(workload = %self.workload, pod = pod.name, ready = pod.ready, "stopped a pod");
+        self.agent.metrics.pods_stopped.inc();
+        self.run.pod_spans.insert(pod.name.clone(), (pod.uid.clone(), tracing::debug_span!("pod", pod = pod.name)));
+        self.forget_drain(pod).await?;
+        Err(WaitReason::Terminating.because("the pod is still stopping").on(pod.id()).until_change())
+    }
+
+    async fn resize(&mut self, id: &ObjectId, replicas: u32, keep_claims: bool) -> Result<(), Snag> {
+        // A set that the revision lacks has no manifest to apply.
+        let listed = self.run.inspection.bodies.contains_key(id);
+        let mut object = if listed { self.body(id)? } else { json!({}) };
+        object.put("/spec/replicas", replicas);
+        if keep_claims && (!listed || object.text(WHEN_SCALED) == Some("Delete")) {
+            object.put(WHEN_SCALED, "Retain");
+        }
+        self.update(id, object, !listed).await
+    }
+
+    pub(super) async fn label_pods(&mut self, set: &str, labels: &Labels) -> Result<(), Snag> {
+        let owner = self.run.inspection.versions.get(&ObjectId::stateful_set(set)).map(|it| it.binding.uid.clone());
+        for pod in self.agent.cache.pods(&self.workload.namespace, set).values().filter(|pod| pod.owner == owner) {
+            self.home().label(&pod.name, &pod.uid, labels).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn settle(&mut self) -> Result<(), Snag> {
+        let names: Vec<String> = self.run.inspection.findings.sets.iter().map(|set| set.name.clone()).collect();
+        let sets = self.observe(&names).await?;
+        let settle = self.change.policy.settle;
+        let until = after(self.steady_since(&sets)?, settle);
+        if self.now < until {
+            return Err(WaitReason::Settling.because(format!("every pod must stay Ready for {settle:?}")).until(until));
+        }
+        // A watch that has just spoken is current. One that has been silent all this while may be dead.
+        if !settle.is_zero() {
+            let sets = self.refresh(sets).await?;
+            if self.now < after(self.steady_since(&sets)?, settle) {
+                return Err(WaitReason::Settling.because("a pod was unready for a moment").with_backoff());
+            }
+        }
+        Ok(())
+    }
+
+    fn steady_since(&mut self, sets: &[Running]) -> Result<Timestamp, Snag> {
+        if let Some(stale) = sets.iter().find(|running| running.set.observed && running.has_stale_pods()) {
+            return Err(Snag::Moved(stale.set.id()));
+        }
+        if let Err(wait) = roll::steady(sets, self.rules(&BTreeSet::new())) {
+            self.run.settling.iter_mut().for_each(|settling| settling.readiness = Digest::default());
+            return Err(wait);
+        }
+        let pods = || sets.iter().flat_map(Running::members);
+        let readiness = Digest::of_json(&pods().map(|pod| (&pod.uid, pod.since)).collect::<Vec<_>>());
+        let settling = self.run.settling.get_or_insert(Settling { first: self.now, since: self.now, readiness });
+        if settling.readiness != readiness {
+            (settling.since, settling.readiness) = (self.now, readiness);
+            let trial = self.change.trial(self.now);
+            if let Some(pod) =
+                pods().find(|pod| !trial.before.contains(&pod.uid) && pod.since > trial.deadline(settling.first))
+            {
+                return Err(health::timed_out("the pod did not stay Ready", trial).on(pod.id()).into());
+            }
+        }
+        Ok(settling.since)
+    }
+}

@@ -1,0 +1,107 @@
+//! The writes of a recreate. [`Recreation`] decides which comes next.
+
+use ballast_core::{
+    id::ObjectId,
+    member::{
+        journal::Journal,
+        json::Object,
+        marks,
+        ownership::fill,
+        recreate::{Move, Recreation},
+        snag::Snag,
+        view::Set,
+    },
+};
+use serde_json::{Value, json};
+
+use super::Executor;
+use crate::{
+    Agent,
+    cluster::{Propagation, Write},
+    store::Stored,
+};
+
+impl Executor<'_> {
+    pub(super) async fn recreate(&mut self, name: &str) -> Result<(), Snag> {
+        let id = ObjectId::stateful_set(name);
+        if !self.journal.value.recreations.contains_key(name) {
+            let replacement = self.body(&id)?;
+            self.before_writing(&id, &replacement).await?;
+            let live = self.unchanged(&id).await?;
+            let recreation = Recreation::begin(
+                &live,
+                &replacement,
+                &self.agent.cache.pods(&self.workload.namespace, name),
+                self.now,
+            )?;
+            // Volumes may have taken long to grow since the replacement passed its dry run.
+            match self.home().create(&id, &replacement, Write::DryRun).await {
+                Err(error) if !error.is_conflict() && !error.is_over_quota() => return Err(error.into()),
+                _ => {}
+            }
+            tracing::info!(workload = %self.workload, object = %id, "recreating");
+            self.agent.store.edit(self.journal, |it| drop(it.recreations.insert(name.into(), recreation))).await?;
+        }
+        let created = drive(self.agent, self.journal, name, true).await?.ok_or_else(|| Snag::Moved(id.clone()))?;
+        self.remember(&id, &created);
+        self.run.unwritten.remove(name);
+        Ok(())
+    }
+}
+
+/// Sees that no set is left absent. One that has not been deleted yet is left alone.
+pub async fn finish_recreations(agent: &Agent, journal: &mut Stored<Journal>) -> Result<(), Snag> {
+    while let Some(name) = journal.value.recreations.keys().next().cloned() {
+        drive(agent, journal, &name, false).await?;
+    }
+    Ok(())
+}
+
+/// Gives the new set, or None if the old one is still there.
+async fn drive(
+    agent: &Agent,
+    journal: &mut Stored<Journal>,
+    name: &str,
+    may_delete: bool,
+) -> Result<Option<Value>, Snag> {
+    let namespace = journal.value.workload.namespace.clone();
+    let (home, id) = (agent.api.namespace(&namespace), ObjectId::stateful_set(name));
+    let forget = |journal: &mut Journal| drop(journal.recreations.remove(name));
+    loop {
+        let Some(recreation) = journal.value.recreations.get(name).cloned() else { return Ok(None) };
+        let live = home.get(&id).await?;
+        let set = live.as_ref().map(Set::of);
+        match (recreation.next(set.as_ref(), &agent.cache.pods(&namespace, name))?, set) {
+            (Move::Delete, Some(set)) if may_delete => {
+                home.delete(&id, (&set.uid, Some(&set.resource_version)), Propagation::Orphan, Write::Real).await?;
+            }
+            (Move::Delete | Move::Abandon, _) => return agent.store.edit(journal, forget).await.map(|()| None),
+            (Move::Create(object), _) => match home.apply_new(&id, object).await.map_err(Snag::from) {
+                Ok(_) => {}
+                Err(Snag::Fail(refusal)) if recreation.refusal.is_none() => {
+                    let refused = Recreation { refusal: Some(refusal), ..recreation };
+                    agent.store.edit(journal, |it| drop(it.recreations.insert(name.into(), refused))).await?;
+                }
+                // Not even the old set is accepted. Its pods run on, and there is nothing better to do than to ask again.
+                Err(Snag::Fail(refusal)) => return Err(Snag::Transient(refusal)),
+                Err(snag) => return Err(snag),
+            },
+            (Move::Label(pod), set) => {
+                home.label(&pod.name, &pod.uid, set.map(|set| set.selector.match_labels)).await?;
+                return Err(recreation.adopting());
+            }
+            (Move::Done, _) => {
+                if recreation.carried.entries("").next().is_some() {
+                    // A second owner keeps these fields when the next apply leaves them out.
+                    let uid = live.as_ref().map(|live| live.at("/metadata/uid"));
+                    let mut carried =
+                        json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": {"name": name, "uid": uid}});
+                    fill(&mut carried, &recreation.carried);
+                    home.apply(&id, &carried, marks::KEEPER, Write::Real).await?;
+                }
+                agent.store.edit(journal, forget).await?;
+                return recreation.refusal.map_or(Ok(live), |refusal| Err(refusal.into()));
+            }
+        }
+    }
+}

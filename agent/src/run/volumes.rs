@@ -1,0 +1,66 @@
+//! The step that grows claims.
+
+use std::collections::BTreeSet;
+
+use ballast_core::{
+    findings::Growth,
+    id::ObjectId,
+    member::{
+        diff::REQUESTED_SIZE,
+        growth::{Mount, Progress, progress},
+        json::Object,
+        snag::Snag,
+        view::binding,
+    },
+    outcome::WaitReason,
+};
+use serde_json::json;
+
+use super::Executor;
+use crate::cluster::Write;
+
+impl Executor<'_> {
+    pub(super) async fn grow(
+        &mut self,
+        lane: usize,
+        shard: &[String],
+        set: &str,
+        claims: &[Growth],
+    ) -> Result<(), Snag> {
+        let running = self.observe(&[set.into()]).await?.remove(0);
+        let in_use = running.set.claims(running.set.ordinals.clone());
+        let (since, trial) = (self.since(lane), self.change.trial(self.now));
+        let (mut due, mut growing) = (BTreeSet::new(), None);
+        for growth in claims {
+            let id = ObjectId::core("PersistentVolumeClaim", &growth.claim);
+            let claim = self.home().get(&id).await?.filter(|claim| binding(claim).uid == growth.uid);
+            let (Some(claim), Ok(size)) = (claim, growth.size.parse()) else { return Err(Snag::Moved(id)) };
+            let old_pod =
+                running.members().find(|pod| pod.claims.contains(&growth.claim) && trial.before.contains(&pod.uid));
+            let mount = match old_pod {
+                Some(_) => Mount::Old,
+                None if in_use.contains(&growth.claim) => Mount::New,
+                None => Mount::None,
+            };
+            match progress(&claim, size, mount, since, trial)? {
+                Progress::Grown => continue,
+                Progress::Growing => {}
+                Progress::NeedsRestart => due.extend(old_pod.map(|pod| pod.uid.clone())),
+                Progress::Unrequested => {
+                    // With its version, so that a claim that someone has just made larger is not made smaller.
+                    let mut patch = json!({"metadata": {"resourceVersion": claim.at("/metadata/resourceVersion")}});
+                    patch.put(REQUESTED_SIZE, growth.size.as_str());
+                    self.home().patch(&id, &patch, Write::Real).await?;
+                }
+            }
+            growing.get_or_insert((id, &growth.size));
+        }
+        if !due.is_empty() {
+            self.got_further(lane);
+            self.replace_pods(shard, set, &due).await?;
+        }
+        let Some((id, size)) = growing else { return Ok(()) };
+        self.wake_at(trial.deadline(since));
+        Err(WaitReason::Progressing.because(format!("it is growing to {size}")).on(id).with_backoff())
+    }
+}

@@ -1,0 +1,200 @@
+//! Seeing a journalled change through: forwards, back, or again from the top if the cluster has moved.
+
+use std::{collections::HashSet, sync::Arc};
+
+use ballast_core::{
+    findings::{Purpose, SetChange},
+    id::ObjectId,
+    member::{
+        health::after,
+        journal::{Change, Journal, State},
+        snag::Snag,
+    },
+    outcome::{Failure, Wait, WaitReason},
+    plan::{Plan, plan},
+};
+use ballast_telemetry::trace;
+use jiff::{SignedDuration, Timestamp};
+use tracing::{Instrument, Span};
+
+use super::{
+    Target,
+    pacing::{Pacing, as_wait},
+    preflight::Preflight,
+};
+use crate::{
+    inspect::{Aim, Inspection, Request, inspect},
+    run::{Executor, Run},
+};
+
+/// After another manager has undone a write, the write must stand this long before a pod stops.
+const TRUCE: SignedDuration = SignedDuration::from_secs(20);
+
+/// Of one change in one direction.
+#[derive(Default)]
+pub struct Progress {
+    run: Option<Box<Run>>,
+    span: Option<Span>,
+    wait: Option<Wait>,
+    pacing: Pacing,
+    erring_since: Option<Timestamp>,
+    /// The sets that earlier runs had written, before the cluster moved.
+    written: HashSet<String>,
+    truce: Option<(Timestamp, Wait)>,
+}
+
+impl Progress {
+    pub fn is_running(&self) -> bool {
+        self.run.is_some()
+    }
+
+    pub fn wait(&self, change: &Change) -> Wait {
+        let wait = self.wait.clone().unwrap_or_else(|| WaitReason::Progressing.because("the change has begun"));
+        match &change.state {
+            State::RollingBack(cause) => {
+                WaitReason::RollingBack.because(format!("after {cause} (now {wait})")).on(&cause.object)
+            }
+            State::Forward | State::Failed(..) => wait,
+        }
+    }
+
+    fn span(&mut self, journal: &Journal) -> Span {
+        let open = || {
+            let Some(change) = &journal.change else { return Span::none() };
+            let name = if change.is_rolling_back() { "rollback" } else { "execute" };
+            let (workload, revision) = (&journal.workload, change.attempt.revision.0);
+            let span = tracing::debug_span!(parent: None, "change", otel.name = name, %workload, revision);
+            trace::set_parent(&span, &change.traceparent);
+            span
+        };
+        self.span.get_or_insert_with(open).clone()
+    }
+}
+
+impl Target {
+    pub(super) fn begin(&mut self, plan: Arc<Plan>, inspection: Inspection) {
+        self.progress = Progress::default();
+        self.progress.run = Some(Run::new(plan, inspection, self.progress.span(&self.journal.value)).into());
+    }
+
+    /// Gives the time at which to look again.
+    pub(super) async fn drive(&mut self) -> Option<Timestamp> {
+        self.journal.value.active()?;
+        let span = self.progress.span(&self.journal.value);
+        let mut alarm = None;
+        let ended = match self.advance(&mut alarm).instrument(span).await {
+            Ok(()) => self.finish().await,
+            Err(Snag::Fail(failure)) => self.fail(failure).await,
+            Err(Snag::Transient(failure)) if self.has_erred_too_long() => self.fail(failure).await,
+            Err(snag) => Err(snag),
+        };
+        // What comes next begins with tidying up, so it is left to the next round.
+        let Err(snag) = ended else { return Some(Timestamp::MIN) };
+
+        let wait = as_wait(&snag);
+        match &snag {
+            Snag::Wait(..) => self.progress.erring_since = None,
+            Snag::Moved(_) => self
+                .progress
+                .written
+                .extend(self.progress.run.take().iter().flat_map(|run| run.written().map(String::from))),
+            Snag::Fail(error) | Snag::Transient(error) => {
+                tracing::info!(workload = %self.workload, %error, "trying again")
+            }
+        }
+        if matches!(snag, Snag::Wait(..)) && self.progress.wait.as_ref() != Some(&wait) {
+            tracing::debug!(workload = %self.workload, %wait, "waiting");
+            self.progress.pacing.reset();
+        }
+        self.progress.wait = Some(wait);
+        alarm.into_iter().chain(self.progress.pacing.after(&snag)).min()
+    }
+
+    fn has_erred_too_long(&mut self) -> bool {
+        let (now, since) = (Timestamp::now(), *self.progress.erring_since.get_or_insert_with(Timestamp::now));
+        self.journal.value.active().is_some_and(|change| now >= after(since, change.policy.pod_timeout))
+    }
+
+    async fn advance(&mut self, alarm: &mut Option<Timestamp>) -> Result<(), Snag> {
+        if let Some(assignment) = &self.assignment {
+            self.agent.store.edit(&mut self.journal, |journal| journal.follow(assignment)).await?;
+        }
+        let Some(change) = self.journal.value.active().cloned() else { return Ok(()) };
+        let mut run = match self.progress.run.take() {
+            Some(run) => run,
+            None => self.plan_the_rest(&change).await?.into(),
+        };
+
+        let now = Timestamp::now();
+        let truce = self.progress.truce.clone().filter(|(until, _)| now < *until);
+        let paused = change.paused && !change.is_rolling_back();
+        let mut executor = Executor {
+            agent: &self.agent,
+            workload: &self.workload,
+            bell: &self.bell,
+            journal: &mut self.journal,
+            change: &change,
+            run: &mut run,
+            brake: paused.then(|| WaitReason::Paused.because("no next pod stops until it is resumed")),
+            alarm: truce.as_ref().map(|(until, _)| *until),
+            truce: truce.map(|(_, wait)| wait),
+            now,
+        };
+        let result = executor.advance().await;
+        *alarm = executor.alarm;
+        self.progress.run = Some(run);
+        result
+    }
+
+    /// After a crash, a failure or a surprise, what is left is whatever an inspection now finds.
+    async fn plan_the_rest(&mut self, change: &Change) -> Result<Run, Snag> {
+        let now = Timestamp::now();
+        if let Some((until, wait)) = self.progress.truce.clone().filter(|(until, _)| now < *until) {
+            return Err(wait.until(until));
+        }
+        let journal = &self.journal.value;
+        let aim = match &journal.last_good {
+            Some(good) if change.is_rolling_back() => Aim::RollBackTo(&good.bundle),
+            _ if change.purpose == Purpose::Removal => Aim::Remove,
+            _ => Aim::Run(&change.bundle),
+        };
+        let inspection =
+            inspect(&self.agent, Request { journal, attempt: &change.attempt, aim, policy: &change.policy }).await?;
+        let plan = plan(&inspection.findings, &change.policy);
+        if !plan.risks.is_empty() && !change.approved {
+            return Err(WaitReason::Approval.because(plan.risks.join("; ")).until_change());
+        }
+
+        let mut sets = inspection.findings.sets.iter();
+        if let Some(undone) =
+            sets.find(|set| set.change != SetChange::None && self.progress.written.contains(&set.name))
+        {
+            let object = ObjectId::stateful_set(&undone.name);
+            let rival = inspection.rivals.get(&object).map_or("another manager", String::as_str);
+            self.progress.truce =
+                Some((now + TRUCE, WaitReason::Contested.because(format!("{rival} changed it back")).on(object)));
+        }
+        Ok(Run::new(plan.into(), inspection, self.progress.span(journal)))
+    }
+
+    async fn finish(&mut self) -> Result<(), Snag> {
+        self.agent.store.edit(&mut self.journal, Journal::finish).await?;
+        let settled = self.journal.value.last_good.as_ref().and_then(|good| good.attempt.as_ref());
+        tracing::info!(workload = %self.workload, revision = settled.map(|attempt| attempt.revision.0), "settled");
+        self.progress = Progress::default();
+        let reached = self.assignment.clone().filter(|assignment| Some(&assignment.attempt) == settled);
+        self.preflight = reached.map(Preflight::converged);
+        Ok(())
+    }
+
+    async fn fail(&mut self, failure: Failure) -> Result<(), Snag> {
+        let sets = self.journal.value.inventory.iter().filter(|id| id.is_stateful_set());
+        let start = self.start(sets.map(|id| &id.name));
+        self.agent.store.edit(&mut self.journal, |journal| journal.fail(failure.clone(), start)).await?;
+        tracing::error!(workload = %self.workload, reason = %failure.reason, %failure, "the change failed");
+        self.agent.metrics.failures.get_or_create(&[("reason", failure.reason.as_str())]).inc();
+        self.progress.span.iter().for_each(|span| trace::fail(span, failure.reason.as_str(), &failure.to_string()));
+        self.progress = Progress::default();
+        Ok(())
+    }
+}

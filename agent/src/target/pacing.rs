@@ -1,0 +1,57 @@
+//! When to look again at something that did not get done.
+
+use std::time::Duration;
+
+use backon::ExponentialBackoff;
+use ballast_core::{
+    member::{
+        health::after,
+        snag::{Recheck, Snag},
+    },
+    outcome::{Wait, WaitReason},
+};
+use jiff::Timestamp;
+
+use crate::cluster::backoff;
+
+#[derive(Default)]
+pub struct Pacing(Option<ExponentialBackoff>);
+
+impl Pacing {
+    pub fn is_fresh(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn reset(&mut self) {
+        self.0 = None;
+    }
+
+    pub fn after(&mut self, snag: &Snag) -> Option<Timestamp> {
+        match snag {
+            Snag::Wait(_, Recheck::OnChange) => None,
+            Snag::Wait(_, Recheck::At(time)) => Some(*time),
+            Snag::Wait(_, Recheck::Backoff) | Snag::Fail(_) | Snag::Transient(_) | Snag::Moved(_) => {
+                let delays = self.0.get_or_insert_with(|| backoff(Duration::from_millis(25), Duration::from_secs(5)));
+                Some(after(Timestamp::now(), delays.next()?))
+            }
+        }
+    }
+}
+
+/// How to report a snag that the agent will simply try again.
+pub fn as_wait(snag: &Snag) -> Wait {
+    match snag {
+        Snag::Wait(wait, _) => wait.clone(),
+        Snag::Fail(error) | Snag::Transient(error) => {
+            WaitReason::Unobserved.because(format!("trying again after: {}", error.message)).on(&error.object)
+        }
+        Snag::Moved(object) => WaitReason::Progressing.because("it has changed, and is inspected again").on(object),
+    }
+}
+
+pub async fn sleep_until(time: Option<Timestamp>) {
+    match time {
+        Some(time) => tokio::time::sleep(Timestamp::now().duration_until(time).try_into().unwrap_or_default()).await,
+        None => std::future::pending().await,
+    }
+}
