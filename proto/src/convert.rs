@@ -31,6 +31,7 @@ pub(crate) mod assignment;
 mod plan;
 mod policy;
 mod report;
+mod status;
 
 /// A message that is valid protobuf and still makes no sense. It quotes no value, which might be secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

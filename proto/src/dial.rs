@@ -4,8 +4,9 @@ use std::{io, sync::Arc};
 
 use hyper_util::rt::TokioIo;
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
+        WantsClientCert,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
@@ -65,7 +66,25 @@ pub enum DialError {
 /// Connects to `HOST:PORT` over TLS 1.3. A server that refuses the client's certificate may do so only at the first
 /// call.
 pub async fn dial(address: &str, trust: Trust<'_>, identity: Option<ClientIdentity<'_>>) -> Result<Channel, DialError> {
-    let tls = TlsConnector::from(Arc::new(client_config(trust, identity)?));
+    let builder = trusting(trust)?;
+    let config = match identity {
+        Some(ClientIdentity { certificate, key }) => {
+            let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|it| DialError::Pem("client key", it))?;
+            builder.with_client_auth_cert(certificates(certificate, "client certificate")?, key)?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    connect(address, config).await
+}
+
+/// As [`dial`], with the client certificate of another TLS configuration, such as a kubeconfig's.
+pub async fn dial_as(address: &str, trust: Trust<'_>, other: &ClientConfig) -> Result<Channel, DialError> {
+    connect(address, trusting(trust)?.with_client_cert_resolver(other.client_auth_cert_resolver.clone())).await
+}
+
+async fn connect(address: &str, mut config: ClientConfig) -> Result<Channel, DialError> {
+    config.alpn_protocols = vec![b"h2".into()];
+    let tls = TlsConnector::from(Arc::new(config));
     let peer = address.to_owned();
     let connector = tower::service_fn(move |_| {
         let (tls, peer) = (tls.clone(), peer.clone());
@@ -97,11 +116,11 @@ pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
     Arc::new(crypto::ring::default_provider())
 }
 
-fn client_config(trust: Trust<'_>, identity: Option<ClientIdentity<'_>>) -> Result<ClientConfig, DialError> {
+fn trusting(trust: Trust<'_>) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, DialError> {
     let provider = provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&[&rustls::version::TLS13])?;
-    let builder = match trust {
+    Ok(match trust {
         Trust::Bundle(bundle) => {
             let mut roots = RootCertStore::empty();
             for ca in certificates(bundle, "CA bundle")? {
@@ -112,16 +131,7 @@ fn client_config(trust: Trust<'_>, identity: Option<ClientIdentity<'_>>) -> Resu
         Trust::Fingerprint(ca) => {
             builder.dangerous().with_custom_certificate_verifier(Arc::new(PinnedCa { ca, algorithms }))
         }
-    };
-    let mut config = match identity {
-        Some(ClientIdentity { certificate, key }) => {
-            let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|it| DialError::Pem("client key", it))?;
-            builder.with_client_auth_cert(certificates(certificate, "client certificate")?, key)?
-        }
-        None => builder.with_no_client_auth(),
-    };
-    config.alpn_protocols = vec![b"h2".into()];
-    Ok(config)
+    })
 }
 
 fn certificates(text: &str, what: &'static str) -> Result<Vec<CertificateDer<'static>>, DialError> {

@@ -1,4 +1,4 @@
-//! The wire contract between Ballast's controller and its agents.
+//! The wire contract between Ballast's controller, its agents and its operators.
 //!
 //! - [`wire`]: the types generated from the `.proto` files. `From` turns core's types into them, and `TryFrom` back.
 //! - [`encode_assignment`] and [`decode_assignment`]: assignments, without the manifests that an agent already has.
@@ -18,7 +18,7 @@ pub use convert::{
     DecodeError,
     assignment::{decode_assignment, encode_assignment, held_after_hello},
 };
-pub use dial::{ClientIdentity, DialError, KeyRequest, Trust, dial};
+pub use dial::{ClientIdentity, DialError, KeyRequest, Trust, dial, dial_as};
 pub use token::{Fingerprint, JoinToken, TokenError};
 
 /// Peers whose versions differ say so, and do nothing.

@@ -12,6 +12,9 @@ mod generated {
     tonic::include_proto!("ballast.v1alpha1");
 }
 
+/// The contract as an encoded `FileDescriptorSet`, for reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
 impl link_client::LinkClient<Channel> {
     /// A client that keeps to [`MAX_MESSAGE_BYTES`].
     pub fn limited(channel: Channel) -> Self {
