@@ -1,9 +1,10 @@
-//! Finds the programs of a control plane, and fetches them from conda-forge on first use.
+//! Finds the programs that the lab runs, and fetches them from conda-forge on first use.
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,6 +14,8 @@ use rattler_package_streaming::{read::stream_tar_bz2, seek::stream_conda_content
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 
+use crate::lab::install_tls_provider;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Package {
     pub file: &'static str,
@@ -21,6 +24,7 @@ pub(crate) struct Package {
 }
 
 const SERVERS: &[&str] = &["kube-apiserver", "kube-controller-manager"];
+const CLIENT: &[&str] = &["kubectl"];
 
 const ETCD: Package = Package {
     file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
@@ -28,38 +32,61 @@ const ETCD: Package = Package {
     programs: &["etcd"],
 };
 
-/// Each version with its server and client package, newest first.
-const KUBERNETES: [(&str, Package, Package); 2] = [
+/// Newest first.
+const HELM: [(&str, Package); 2] = [
     (
-        "1.34",
+        "4",
         Package {
-            file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
-            sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
-            programs: SERVERS,
-        },
-        Package {
-            file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
-            sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
-            programs: &["kubectl"],
+            file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+            sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+            programs: &["helm"],
         },
     ),
     (
-        "1.30",
+        "3",
         Package {
-            file: "kubernetes-server-1.30.3-haa56f51_0.conda",
-            sha256: "f56586392571c56af013cdf364167ae8dc7d7ab93acc06bab90d5133f62a60f6",
-            programs: SERVERS,
-        },
-        Package {
-            file: "kubernetes-client-1.30.3-haa56f51_0.conda",
-            sha256: "88b0ac855600f255ae60a4c58a11ceee2258e520e3f9d2a90dead86ffe89f1a5",
-            programs: &["kubectl"],
+            file: "kubernetes-helm-3.19.0-h519d9b9_0.conda",
+            sha256: "fe3c66055645592d83f85603ad03392cb1df5fa205786f6b3dd5e8548009a899",
+            programs: &["helm"],
         },
     ),
 ];
 
-const OWN_PROGRAMS: &str =
-    "set BALLAST_LAB_BIN to a folder with etcd, kube-apiserver, kube-controller-manager and kubectl";
+/// Each version with its server and client package, newest first.
+const KUBERNETES: [(&str, [Package; 2]); 2] = [
+    (
+        "1.34",
+        [
+            Package {
+                file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+                sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+                programs: SERVERS,
+            },
+            Package {
+                file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+                sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+                programs: CLIENT,
+            },
+        ],
+    ),
+    (
+        "1.30",
+        [
+            Package {
+                file: "kubernetes-server-1.30.3-haa56f51_0.conda",
+                sha256: "f56586392571c56af013cdf364167ae8dc7d7ab93acc06bab90d5133f62a60f6",
+                programs: SERVERS,
+            },
+            Package {
+                file: "kubernetes-client-1.30.3-haa56f51_0.conda",
+                sha256: "88b0ac855600f255ae60a4c58a11ceee2258e520e3f9d2a90dead86ffe89f1a5",
+                programs: CLIENT,
+            },
+        ],
+    ),
+];
+
+const OWN_PROGRAMS: &str = "set BALLAST_LAB_BIN to a folder with your own programs";
 
 pub(crate) struct Programs {
     pub etcd: PathBuf,
@@ -70,41 +97,34 @@ pub(crate) struct Programs {
 
 impl Programs {
     pub(crate) async fn find() -> Result<Self> {
-        match folder_in("BALLAST_LAB_BIN") {
-            Some(folder) => Self::within(&folder, &folder, &folder).context(OWN_PROGRAMS),
-            None => Self::pinned().await,
-        }
+        let [server, client] = chosen("BALLAST_LAB_KUBERNETES", &KUBERNETES)?;
+        let (etcd, api_server, kubectl) =
+            tokio::try_join!(program(ETCD, "etcd"), program(server, "kube-apiserver"), program(client, "kubectl"))?;
+        Ok(Self { etcd, api_server, kubectl, controller_manager: program(server, "kube-controller-manager").await? })
     }
+}
 
-    async fn pinned() -> Result<Self> {
-        ensure!((OS, ARCH) == ("linux", "x86_64"), "the lab has no pinned builds for {OS} on {ARCH}; {OWN_PROGRAMS}");
-        let version = std::env::var("BALLAST_LAB_KUBERNETES").ok().filter(|version| !version.is_empty());
-        let version = version.as_deref().unwrap_or(KUBERNETES[0].0);
-        let Some((_, server, client)) = KUBERNETES.into_iter().find(|(offered, ..)| *offered == version) else {
-            bail!("BALLAST_LAB_KUBERNETES is {version:?}; the lab has {}", KUBERNETES.map(|it| it.0).join(" and "));
-        };
-        let root = folder_in("BALLAST_LAB_CACHE")
-            .or_else(|| Some(folder_in("XDG_CACHE_HOME")?.join("ballast/lab")))
-            .or_else(|| Some(std::env::home_dir()?.join(".cache/ballast/lab")))
-            .context("there is no home folder; set BALLAST_LAB_CACHE")?;
-        let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(root.clone()));
-        let cache = Cache { root, source: channel.platform_url(Subdir::Linux64), progress: MultiProgress::new() };
-        let (etcd, server, client) = tokio::try_join!(cache.get(ETCD), cache.get(server), cache.get(client))?;
-        Self::within(&etcd, &server, &client)
-    }
+/// Helm, fetched on first use. It needs no lab, so it also serves for `helm template`.
+pub async fn helm() -> Result<PathBuf> {
+    program(chosen("BALLAST_LAB_HELM", &HELM)?, "helm").await
+}
 
-    fn within(etcd: &Path, server: &Path, client: &Path) -> Result<Self> {
-        let existing = |path: PathBuf| {
-            ensure!(path.is_file(), "{} is missing", path.display());
-            Ok(std::path::absolute(path)?)
-        };
-        Ok(Self {
-            etcd: existing(etcd.join("etcd"))?,
-            api_server: existing(server.join("kube-apiserver"))?,
-            controller_manager: existing(server.join("kube-controller-manager"))?,
-            kubectl: existing(client.join("kubectl"))?,
-        })
-    }
+/// The version that the variable asks for, or else the first.
+fn chosen<T: Copy>(variable: &str, offers: &[(&str, T)]) -> Result<T> {
+    let wanted = std::env::var(variable).unwrap_or_default();
+    let offer = offers.iter().find(|(version, _)| wanted.is_empty() || *version == wanted);
+    let versions: Vec<_> = offers.iter().map(|(version, _)| *version).collect();
+    Ok(offer.with_context(|| format!("{variable} is {wanted:?}; the lab has {}", versions.join(" and ")))?.1)
+}
+
+async fn program(package: Package, name: &str) -> Result<PathBuf> {
+    let folder = match folder_in("BALLAST_LAB_BIN") {
+        Some(folder) => folder,
+        None => Cache::of_user()?.get(package).await?,
+    };
+    let path = std::path::absolute(folder.join(name))?;
+    ensure!(path.is_file(), "{} is missing", path.display());
+    Ok(path)
 }
 
 fn folder_in(variable: &str) -> Option<PathBuf> {
@@ -119,6 +139,18 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
+    fn of_user() -> Result<Self> {
+        static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+        ensure!((OS, ARCH) == ("linux", "x86_64"), "the lab has no pinned builds for {OS} on {ARCH}; {OWN_PROGRAMS}");
+        install_tls_provider();
+        let root = folder_in("BALLAST_LAB_CACHE")
+            .or_else(|| Some(folder_in("XDG_CACHE_HOME")?.join("ballast/lab")))
+            .or_else(|| Some(std::env::home_dir()?.join(".cache/ballast/lab")))
+            .context("there is no home folder; set BALLAST_LAB_CACHE")?;
+        let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(root.clone()));
+        Ok(Self { root, source: channel.platform_url(Subdir::Linux64), progress: PROGRESS.clone() })
+    }
+
     pub(crate) async fn get(&self, package: Package) -> Result<PathBuf> {
         let name = package.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
         let folder = self.root.join(name);

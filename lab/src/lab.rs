@@ -90,6 +90,11 @@ impl Lab {
         self.site.programs.kubectl.clone()
     }
 
+    /// Fetched on first use.
+    pub async fn helm(&self) -> Result<PathBuf> {
+        crate::install::helm().await
+    }
+
     /// Runs a program for no longer than the lab, with its output in a new file in [`dir`](Self::dir).
     pub fn spawn(&self, name: &str, mut command: impl BorrowMut<Command>) -> Result<Process> {
         self.site.spawn(name, command.borrow_mut())

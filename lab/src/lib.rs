@@ -11,8 +11,9 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `BALLAST_LAB_KUBERNETES` | `1.34` (the default) or `1.30` |
+//! | `BALLAST_LAB_HELM` | `4` (the default) or `3` |
 //! | `BALLAST_LAB_CACHE` | Where the programs are kept, in place of `~/.cache/ballast/lab` |
-//! | `BALLAST_LAB_BIN` | A folder with `etcd`, `kube-apiserver`, `kube-controller-manager` and `kubectl`; nothing is fetched |
+//! | `BALLAST_LAB_BIN` | A folder with `etcd`, `kube-apiserver`, `kube-controller-manager`, `kubectl` and `helm`; nothing is fetched |
 //! | `BALLAST_LAB_KEEP` | If set, the lab's folder stays afterwards, for its logs |
 
 mod audit;
@@ -33,6 +34,7 @@ mod webhook;
 
 pub use audit::Write;
 pub use cluster::{ADMIN, Cluster, ClusterSpec};
+pub use install::helm;
 pub use lab::Lab;
 pub use observer::{Change, Event, Observer, Timeline};
 pub use ports::free_port;

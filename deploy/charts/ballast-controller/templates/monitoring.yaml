@@ -1,0 +1,1 @@
+{{ include "ballast.monitoring" . }}
