@@ -27,3 +27,6 @@ pub mod roll;
 pub mod secrets;
 pub mod snag;
 pub mod view;
+
+#[cfg(test)]
+mod tests;
