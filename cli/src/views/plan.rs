@@ -1,0 +1,184 @@
+//! A forecast, for a terminal or for a pull request.
+
+use anstyle::Style;
+use ballast_proto::wire::{Effect, Forecast, forecast::Group};
+use similar::{ChangeTag, TextDiff};
+
+use super::{joined, tone};
+use crate::term::{BOLD, DIM, GREEN, PLAIN, RED, Screen, YELLOW, counted, harmless, plain, some_of, styled};
+
+/// Without `-o wide`.
+const MOST_NAMES: usize = 8;
+const MOST_GROUPS: usize = 20;
+const MOST_DIFF_LINES: usize = 200;
+
+type Line = (Style, String);
+
+/// From the best to the worst, with how each reads.
+const VERDICTS: [(&str, &str); 6] = [
+    ("NoChange", "no change"),
+    ("Change", "would change"),
+    ("NeedsApproval", "would need approval"),
+    ("Waiting", "would wait"),
+    ("Unanswered", "did not answer"),
+    ("Refused", "would refuse"),
+];
+
+pub fn verdict(group: &Group) -> &str {
+    group.effect.as_ref().map_or("Unanswered", |effect| &effect.verdict)
+}
+
+fn wording(verdict: &str) -> &str {
+    VERDICTS.iter().find(|(name, _)| *name == verdict).map_or(verdict, |(_, words)| words)
+}
+
+fn summary(forecast: &Forecast) -> String {
+    let clusters = |name| forecast.groups.iter().filter(|it| verdict(it) == name).map(|it| it.clusters.len()).sum();
+    let parts = VERDICTS.into_iter().rev().map(|(name, words)| (clusters(name), words)).filter(|(count, _)| *count > 0);
+    let parts: Vec<_> = parts.map(|(count, words)| format!("{}: {words}", counted(count, "cluster"))).collect();
+    if parts.is_empty() { "It selects no cluster.".into() } else { parts.join("; ") + "." }
+}
+
+/// The groups to show, in their order. If there are too many, the worst are kept.
+fn shown(forecast: &Forecast, wide: bool) -> (Vec<&Group>, Option<String>) {
+    let mut groups: Vec<_> = forecast.groups.iter().enumerate().collect();
+    groups.sort_by_key(|(_, group)| VERDICTS.iter().rev().position(|(name, _)| *name == verdict(group)));
+    groups.truncate(if wide { usize::MAX } else { MOST_GROUPS });
+    groups.sort_by_key(|(place, _)| *place);
+    let hidden = forecast.groups.len() - groups.len();
+    let rest = (hidden > 0).then(|| format!("`-o wide` shows {}.", counted(hidden, "more group")));
+    (groups.into_iter().map(|(_, group)| group).collect(), rest)
+}
+
+fn title(group: &Group, wide: bool) -> String {
+    let approval = if group.stage_needs_approval { ", after approval" } else { "" };
+    let stage = if group.stage.is_empty() { String::new() } else { format!(" (stage {}{approval})", group.stage) };
+    format!("{}{stage}", some_of(&group.clusters, if wide { usize::MAX } else { MOST_NAMES }))
+}
+
+fn consequences(effect: &Effect, wide: bool) -> Vec<Line> {
+    let most = if wide { usize::MAX } else { MOST_NAMES };
+    let list = |verb: &str, names: &[String]| (!names.is_empty()).then(|| format!("{verb} {}", some_of(names, most)));
+    let recreates: Vec<_> = (effect.recreates.iter())
+        .map(|it| joined(&[&format!("StatefulSet/{}", it.set), &it.fields.join(" and ")], " for "))
+        .collect();
+    let scales: Vec<_> = effect.scales.iter().map(|it| format!("{} from {} to {}", it.set, it.from, it.to)).collect();
+    let grows: Vec<_> = effect.grows.iter().map(|it| format!("{} to {}", it.claim, it.size)).collect();
+    let changes = matches!(effect.verdict.as_str(), "Change" | "NeedsApproval");
+    let restarts = match effect.restarts {
+        0 => "restarts no pod".into(),
+        pods => format!("restarts {}", counted(pods as usize, "pod")),
+    };
+    let actions = [
+        list("adopts", &effect.adopts),
+        list("creates", &effect.creates),
+        list("updates", &effect.updates),
+        list("recreates", &recreates),
+        list("scales", &scales),
+        list("grows", &grows),
+        list("runs", &effect.runs),
+        list("lets go of", &effect.releases),
+        list("deletes", &effect.deletes),
+        changes.then_some(restarts),
+    ];
+    let cause = effect.cause.iter().map(|it| joined(&[&it.reason, &it.object, &it.field, &it.message], ": "));
+    (cause.chain(actions.into_iter().flatten()).map(|text| (PLAIN, text)))
+        .chain(effect.risks.iter().map(|risk| (YELLOW, format!("at risk: {risk}"))))
+        .chain(effect.notes.iter().map(|note| (DIM, format!("note: {note}"))))
+        .collect()
+}
+
+fn differences(effect: &Effect, wide: bool) -> Vec<Line> {
+    let mut lines = Vec::new();
+    for it in &effect.differences {
+        let object = it.object.as_ref().map(|object| format!("{}/{}", object.kind, object.name)).unwrap_or_default();
+        lines.push((DIM, format!("@@ {}", joined(&[&object, &it.field], " "))));
+        let [before, after] = [&it.before, &it.after].map(|json| json.as_deref().map(readable).unwrap_or_default());
+        lines.extend(diff(&before, &after));
+    }
+    if !wide && lines.len() > MOST_DIFF_LINES {
+        let hidden = lines.split_off(MOST_DIFF_LINES).len();
+        lines.push((DIM, format!("@@ `-o wide` shows {}", counted(hidden, "more line"))));
+    }
+    lines
+}
+
+/// As YAML, so that a configuration file is compared line by line.
+fn readable(json: &str) -> String {
+    match serde_json::from_str(json) {
+        Ok(serde_json::Value::String(text)) if text.contains('\n') => text,
+        Ok(value) => crate::files::to_yaml(&value),
+        Err(_) => json.into(),
+    }
+}
+
+/// The lines that differ, with two of context.
+pub fn diff(before: &str, after: &str) -> Vec<Line> {
+    let (diff, mut lines) = (TextDiff::from_lines(before, after), Vec::new());
+    for (i, hunk) in diff.grouped_ops(2).iter().enumerate() {
+        lines.extend((i > 0).then(|| (DIM, "  ...".into())));
+        lines.extend(hunk.iter().flat_map(|op| diff.iter_changes(op)).map(|change| {
+            let style = match change.tag() {
+                ChangeTag::Delete => RED,
+                ChangeTag::Insert => GREEN,
+                ChangeTag::Equal => PLAIN,
+            };
+            (style, format!("{} {}", change.tag(), change.value().trim_end_matches('\n')))
+        }));
+    }
+    lines
+}
+
+pub fn text(forecast: &Forecast, wide: bool) -> Screen {
+    let mut screen = Screen::of([styled(BOLD, format!("{}/{}", forecast.namespace, forecast.name))]);
+    let (groups, rest) = shown(forecast, wide);
+    for group in groups {
+        let verdict = styled(tone(verdict(group)).bold(), wording(verdict(group)));
+        screen.blank();
+        screen.line([plain(title(group, wide) + ": "), verdict]);
+        let Some(effect) = &group.effect else { continue };
+        consequences(effect, wide)
+            .into_iter()
+            .for_each(|(style, text)| screen.line([plain("  "), styled(style, text)]));
+        differences(effect, wide)
+            .into_iter()
+            .for_each(|(style, text)| screen.line([plain("    "), styled(style, text)]));
+    }
+    screen.blank();
+    screen.line([plain(joined(&[&summary(forecast), &rest.unwrap_or_default()], " "))]);
+    screen
+}
+
+/// Whatever a cluster or a file said stands in a code span or a code block, where it can be neither markup, nor a
+/// link, nor a mention.
+pub fn markdown(forecast: &Forecast) -> Screen {
+    let name = code(&format!("{}/{}", forecast.namespace, forecast.name));
+    let mut page = format!("### Ballast plan for {name}\n\n{}\n", summary(forecast));
+    let (groups, rest) = shown(forecast, false);
+    for group in groups {
+        page += &format!("\n**{}**: {}\n", wording(verdict(group)), code(&title(group, false)));
+        let Some(effect) = &group.effect else { continue };
+        for (language, lines) in [("text", consequences(effect, false)), ("diff", differences(effect, false))] {
+            let body = lines.iter().map(|(_, text)| harmless(text) + "\n").collect::<String>();
+            if !body.is_empty() {
+                let fence = backticks(&body, 3);
+                page += &format!("\n{fence}{language}\n{body}{fence}\n");
+            }
+        }
+    }
+    page.extend(rest.map(|rest| format!("\n{rest}\n")));
+    let mut screen = Screen::default();
+    page.lines().for_each(|line| screen.line([plain(line)]));
+    screen
+}
+
+fn code(text: &str) -> String {
+    let (text, ticks) = (harmless(text), backticks(text, 1));
+    let pad = if text.contains('`') { " " } else { "" };
+    format!("{ticks}{pad}{text}{pad}{ticks}")
+}
+
+/// A run of backticks longer than any in `text`.
+fn backticks(text: &str, least: usize) -> String {
+    "`".repeat(text.split(|c| c != '`').map(|run| run.len() + 1).fold(least, usize::max))
+}
