@@ -67,7 +67,7 @@ impl Executor<'_> {
             }
         }
         let done = |journal: &mut Journal| {
-            journal.change.iter_mut().for_each(|change| drop(change.jobs_done.insert(name.into())));
+            journal.change.iter_mut().for_each(|change| change.jobs_done.extend([name.into()]));
         };
         self.agent.store.edit(self.journal, done).await
     }

@@ -211,7 +211,8 @@ impl Executor<'_> {
         // A watch that has just spoken is current. One that has been silent all this while may be dead.
         if !settle.is_zero() {
             let sets = self.refresh(sets).await?;
-            if self.now < after(self.steady_since(&sets)?, settle) {
+            let since = self.steady_since(&sets)?;
+            if self.now < after(since, settle) {
                 return Err(WaitReason::Settling.because("a pod was unready for a moment").with_backoff());
             }
         }

@@ -1,0 +1,194 @@
+//! ConfigMaps, Secrets, Jobs and Deployments.
+
+use ballast_lab::Change;
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn a_changed_config_map_restarts_only_the_pods_that_use_it() {
+    let case = Case::one("config").await;
+    let with = |map| Workload::db().replicas(2).using_config(map).with(stateful_set("other"));
+    case.roll_out(&with(config_map("settings", "1"))).await;
+    let witness = case.witness().await;
+    case.roll_out(&with(config_map("settings", "2"))).await;
+    witness.timeline().await.assert_safe().assert_stops(&["a/db-1", "a/db-0"]);
+
+    let reloaded = |value| {
+        let mut map = config_map("settings", value);
+        map.annotate("ballast.dev/restart", "false");
+        with(map)
+    };
+    case.roll_out(&reloaded("2")).await;
+    let witness = case.witness().await;
+    case.roll_out(&reloaded("3")).await;
+    witness.timeline().await.assert_undisturbed();
+    assert_eq!(case.member("a").get("ConfigMap", "settings").await["data"]["setting"], "3");
+}
+
+#[tokio::test]
+async fn a_rollback_restores_the_configuration_and_restarts_no_untouched_pod() {
+    let case = Case::one("config-back").await;
+    case.roll_out(&Workload::db().using_config(config_map("settings", "1"))).await;
+    let witness = case.witness().await;
+    case.apply(&Workload::db().using_config(config_map("settings", "2")).image("unpullable")).await;
+    case.reports("ImagePullFailed").await;
+    case.tags_become("a", &["1"; 3]).await;
+    witness.after_calm().await.assert_stops(&["a/db-2", "a/db-2"]);
+    assert_eq!(case.member("a").get("ConfigMap", "settings").await["data"]["setting"], "1");
+}
+
+#[tokio::test]
+async fn a_second_render_with_new_passwords_and_checksums_changes_nothing() {
+    let case = Case::one("rerender").await;
+    let folder = fleet().await.lab().dir();
+    let [chart, secrets, wrapped] =
+        ["chart", "secrets", "wrapped"].map(|name| format!("{}/rerender-{name}.yaml", folder.display()));
+    let apply_render = async |random: &str, values: Value| {
+        let mut db =
+            Workload::db().using_secret("login").sets("/spec/template/metadata/annotations/checksum~1secret", random);
+        let documents =
+            db.manifests().iter().cloned().chain([object("Secret", "login", json!({"stringData": values}))]);
+        std::fs::write(&chart, documents.map(|it| format!("---\n{it}\n")).collect::<String>()).unwrap();
+        let text =
+            case.ballast(&["wrap", "db", "--clusters", "shared=a", "--secrets-to", &secrets, "-f", &chart]).await;
+        std::fs::write(&wrapped, text.replace("\nspec:\n", "\nspec:\n  rollout: {settle: 0s}\n")).unwrap();
+        case.ballast(&["apply", "-f", &secrets, "-f", &wrapped, "--wait"]).await;
+        text
+    };
+    let first = apply_render("1111", json!({"password": "first"})).await;
+    let witness = case.witness().await;
+    assert_eq!(apply_render("2222", json!({"password": "second"})).await, first);
+    witness.assert_untouched().await;
+
+    // A key that is new is added.
+    apply_render("3333", json!({"password": "third", "token": "new"})).await;
+    let member = case.member("a");
+    let live = case
+        .until("the key", async || {
+            Some(member.get("Secret", "login").await).filter(|it| it["data"]["token"].is_string())
+        })
+        .await;
+    assert_eq!([secret_value(&live, "password"), secret_value(&live, "token")], ["first", "new"]);
+    witness.after_calm().await.assert_undisturbed();
+}
+
+#[tokio::test]
+async fn a_field_that_is_kept_live_is_left_as_the_member_has_it() {
+    let case = Case::one("keep-live").await;
+    let path = "/spec/template/metadata/annotations/checksum";
+    let db = |value| Workload::db().sets(path, value).spec("/keepLive", json!([{"kind": "StatefulSet", "path": path}]));
+    case.roll_out(&db("first")).await;
+    let witness = case.witness().await;
+    case.roll_out(&db("second")).await;
+    witness.assert_untouched().await;
+    assert_eq!(case.member("a").get("StatefulSet", "db").await.text(path), Some("first"));
+}
+
+#[tokio::test]
+async fn a_secret_with_overwrite_is_staged_and_rolls_back() {
+    let case = Case::in_members("overwrite", &["a", "b"]).await;
+    let password = async |member| secret_value(&case.member(member).get("Secret", "login").await, "password");
+    let db = Workload::db()
+        .replicas(1)
+        .using_secret("login")
+        .spec("/secrets", json!([{"name": "login", "overwrite": true}]));
+    case.hub.apply(&secret("login", json!({"password": "first"}))).await;
+    case.roll_out(&db).await;
+
+    let witness = case.witness().await;
+    case.hub.apply(&secret("login", json!({"password": "second"}))).await;
+    case.status_when("db", "revision 2", |status| (status.completed_revision == Some(2)).then_some(())).await;
+    assert_eq!(witness.timeline().await.assert_safe().stops().len(), 2);
+
+    case.apply(&db.image("unpullable")).await;
+    case.reports("ImagePullFailed").await;
+    case.hub.apply(&secret("login", json!({"password": "third"}))).await;
+    let failed = |status: &ballast_core::spec::WorkloadStatus| status.revision == 4 && status.clusters.failed == 1;
+    case.status_when("db", "revision 4 to fail", |status| failed(status).then_some(())).await;
+    for member in ["a", "b"] {
+        case.tags_become(member, &["1"]).await;
+        assert_eq!(password(member).await, "second");
+    }
+}
+
+#[tokio::test]
+async fn a_rollback_restores_a_live_password_that_the_hub_never_knew() {
+    let case = Case::one("own-password").await;
+    let db = |overwrite: bool| {
+        Workload::db().using_secret("login").spec("/secrets", json!([{"name": "login", "overwrite": overwrite}]))
+    };
+    case.hub.apply(&secret("login", json!({"password": "from-the-hub"}))).await;
+    case.roll_out(&db(false)).await;
+    let member = case.member("a");
+    member.set("Secret", "login", "/stringData/password", "rotated-here").await;
+
+    let witness = case.witness().await;
+    case.apply(&db(true).image("unpullable")).await;
+    case.reports("ImagePullFailed").await;
+    case.tags_become("a", &["1"; 3]).await;
+    assert_eq!(secret_value(&member.get("Secret", "login").await, "password"), "rotated-here");
+    witness.after_calm().await.assert_stops(&["a/db-2", "a/db-2"]);
+}
+
+fn job(name: &str, hooks: &str, weight: i32, tag: &str) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": format!("job:{tag}")}]});
+    let annotations = json!({"helm.sh/hook": hooks, "helm.sh/hook-weight": weight.to_string()});
+    object(
+        "Job",
+        name,
+        json!({"metadata": {"annotations": annotations}, "spec": {"backoffLimit": 0, "template": {"spec": pod}}}),
+    )
+}
+
+#[tokio::test]
+async fn jobs_run_by_phase_and_weight_once_for_each_revision() {
+    let case = Case::one("jobs").await;
+    let db = Workload::db()
+        .replicas(1)
+        .with(job("backup", "pre-upgrade", 5, "1"))
+        .with(job("check", "pre-install,pre-upgrade", -1, "1"))
+        .with(job("seed", "post-install", 0, "1"))
+        .with(job("migrate", "post-upgrade", 0, "1"));
+    let started = async |witness: &Witness<'_>| {
+        let seen = witness.after_calm().await;
+        seen.of(Change::PodCreated).iter().map(|pod| pod.name.split('-').next().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    let witness = case.witness().await;
+    case.roll_out(&db).await;
+    let mut installed = started(&witness).await;
+    installed[1..].sort();
+    assert_eq!(installed, ["check", "db", "seed"]);
+
+    let witness = case.witness().await;
+    case.roll_out(&db.clone().image("2")).await;
+    assert_eq!(started(&witness).await, ["check", "backup", "db", "migrate"]);
+
+    let witness = case.witness().await;
+    case.member("a").delete("Service", "db").await;
+    case.until("the repair", async || case.member("a").find("Service", "db").await).await;
+    assert_eq!(started(&witness).await, [""; 0]);
+
+    case.apply(&db.image("3").with(job("backup", "pre-upgrade", 5, "crash"))).await;
+    assert_eq!(case.reports("HookFailed").await.object, "Job/backup");
+    assert!(!witness.timeline().await.stops().contains(&"a/db-0".into()));
+}
+
+#[tokio::test]
+async fn deployments_follow_the_sets_and_can_fail_the_revision() {
+    let case = Case::one("deployment").await;
+    let db = |tag: &str, proxy: &str| {
+        let pod = json!({"metadata": {"labels": {"app": "proxy"}}, "spec": {"containers": [{"name": "proxy", "image": format!("proxy:{proxy}")}]}});
+        let spec = json!({"selector": {"matchLabels": {"app": "proxy"}}, "template": pod});
+        Workload::of("db", [object("Deployment", "proxy", json!({"spec": spec})), stateful_set("db")])
+            .replicas(1)
+            .image(tag)
+    };
+    case.roll_out(&db("1", "1")).await;
+    let witness = case.witness().await;
+    case.roll_out(&db("2", "2")).await;
+    assert_eq!(witness.timeline().await.of(Change::PodReady)[0].name, "db-0");
+
+    case.apply(&db("2", "never-ready").spec("/rollout/podTimeout", "3s")).await;
+    assert_eq!(case.reports("ReadyTimeout").await.object, "Deployment/proxy");
+    case.tags_become("a", &["2", "2"]).await;
+}

@@ -1,0 +1,50 @@
+//! Objects that several tests add to a workload or a cluster.
+
+use super::{Value, Workload, json, object};
+
+pub const CONTAINER: &str = "/spec/template/spec/containers/0";
+pub const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
+pub const WHEN_DELETED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted";
+/// A change to an immutable field that no pod notices.
+pub const CLAIM_LABEL: &str = "/spec/volumeClaimTemplates/0/metadata/labels/backup";
+
+/// Over the pods of `db`.
+pub fn disruption_budget(name: &str, limit: &str, amount: impl Into<Value>) -> Value {
+    object(
+        "PodDisruptionBudget",
+        name,
+        json!({"spec": {"selector": {"matchLabels": {"app": "db"}}, limit: amount.into()}}),
+    )
+}
+
+pub fn config_map(name: &str, value: &str) -> Value {
+    object("ConfigMap", name, json!({"data": {"setting": value}}))
+}
+
+/// Labelled so that the hub may hand it out.
+pub fn secret(name: &str, values: Value) -> Value {
+    object("Secret", name, json!({"metadata": {"labels": {"ballast.dev/distribute": "true"}}, "stringData": values}))
+}
+
+pub fn secret_value(secret: &Value, key: &str) -> String {
+    let bytes: k8s_openapi::ByteString = serde_json::from_value(secret["data"][key].clone()).unwrap();
+    String::from_utf8(bytes.0).unwrap()
+}
+
+pub fn quota(hard: Value) -> Value {
+    object("ResourceQuota", "limits", json!({"spec": {"hard": hard}}))
+}
+
+impl Workload {
+    /// Its pods read the key `password` of this Secret.
+    pub fn using_secret(self, name: &str) -> Self {
+        let variable = json!({"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": name, "key": "password"}}});
+        self.sets(&format!("{CONTAINER}/env"), json!([variable]))
+    }
+
+    /// It brings this ConfigMap, and its pods read it.
+    pub fn using_config(self, map: Value) -> Self {
+        let source = json!([{"configMapRef": {"name": map["metadata"]["name"]}}]);
+        self.with(map).sets(&format!("{CONTAINER}/envFrom"), source)
+    }
+}

@@ -1,0 +1,20 @@
+//! The real daemons against real API servers, judged by what those servers saw. Nodes and storage are simulated.
+//!
+//! All tests share one lab. Each has a namespace of its own, and those that hurt a daemon have their own daemon.
+
+mod harness;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod adoption;
+mod configuration;
+mod crashes;
+mod failures;
+mod leaving;
+mod link;
+mod preflight;
+mod random_edits;
+mod recreate;
+mod rolling;
+mod shards;
+mod volumes;

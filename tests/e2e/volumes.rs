@@ -1,0 +1,122 @@
+//! Growing claims, and changes that put them at risk.
+
+use ballast_lab::Change;
+
+use crate::harness::*;
+
+const CLASS: &str = "/spec/volumeClaimTemplates/0/spec/storageClassName";
+
+pub async fn capacities(member: &Objects) -> Vec<String> {
+    member
+        .list("PersistentVolumeClaim")
+        .await
+        .iter()
+        .map(|it| it.text("/status/capacity/storage").unwrap().into())
+        .collect()
+}
+
+#[tokio::test]
+async fn volumes_grow_across_the_fleet_with_no_restart() {
+    let case = Case::three("grow").await;
+    case.roll_out(&Workload::db()).await;
+    let witness = case.witness().await;
+    case.roll_out(&Workload::db().sets(SIZE, "2Gi")).await;
+    for member in MEMBERS {
+        assert_eq!(capacities(&case.member(member)).await, ["2Gi"; 3]);
+        assert_eq!(case.member(member).get("StatefulSet", "db").await.text(SIZE), Some("2Gi"));
+    }
+    witness.timeline().await.assert_undisturbed();
+}
+
+#[tokio::test]
+async fn a_driver_that_needs_a_restart_gets_one_pod_at_a_time() {
+    let case = Case::one("grow-offline").await;
+    let db = Workload::db().sets(CLASS, "offline");
+    case.roll_out(&db).await;
+    let witness = case.witness().await;
+    case.roll_out(&db.sets(SIZE, "2Gi").spec("/rollout/podTimeout", "9s")).await;
+    assert_eq!(capacities(&case.member("a")).await, ["2Gi"; 3]);
+    assert_eq!(witness.timeline().await.assert_safe().stops().len(), 3);
+}
+
+#[tokio::test]
+async fn a_claim_never_shrinks_and_status_says_when_it_differs() {
+    let case = Case::one("grown-by-hand").await;
+    let member = case.member("a");
+    case.roll_out(&Workload::db()).await;
+    member.set("PersistentVolumeClaim", "data-db-1", "/spec/resources/requests/storage", "5Gi").await;
+    case.roll_out(&Workload::db().sets(SIZE, "2Gi")).await;
+    case.roll_out(&Workload::db().sets(CLASS, "fixed")).await;
+    assert_eq!(capacities(&member).await, ["2Gi", "5Gi", "2Gi"]);
+    assert_contains(&case.ballast(&["status", "db"]).await, "data-db-1 has 5Gi where its template has 1Gi");
+}
+
+#[tokio::test]
+async fn growth_that_cannot_happen_is_refused_up_front() {
+    let case = Case::one("grow-refused").await;
+    let member = case.member("a");
+    let db = Workload::db().with(stateful_set("small")).edit("StatefulSet", "db", CLASS, "fixed");
+    case.roll_out(&db).await;
+    member.apply(&quota(json!({"requests.storage": "7Gi"}))).await;
+    let used = async || member.get("ResourceQuota", "limits").await["status"]["used"]["requests.storage"] == "6Gi";
+    case.until("the quota to count", async || used().await.then_some(())).await;
+
+    let witness = case.witness().await;
+    case.apply(&db.clone().edit("StatefulSet", "db", SIZE, "2Gi")).await;
+    assert_contains(&case.reports("VolumeNotExpandable").await.object, "PersistentVolumeClaim/data-db-");
+    // There is room for one claim of the three.
+    case.apply(&db.edit("StatefulSet", "small", SIZE, "2Gi")).await;
+    case.reports("QuotaExceeded").await;
+    witness.assert_untouched().await;
+}
+
+#[tokio::test]
+async fn a_resize_that_never_finishes_fails_with_the_claims_name() {
+    for (class, timeout) in [("stuck", "2s"), ("failing", "10m")] {
+        let case = Case::one(&format!("grow-{class}")).await;
+        let db = Workload::db().sets(CLASS, class);
+        case.roll_out(&db).await;
+        let witness = case.witness().await;
+        case.apply(&db.sets(SIZE, "2Gi").spec("/rollout/podTimeout", timeout)).await;
+        assert_contains(&case.reports("VolumeResizeFailed").await.object, "PersistentVolumeClaim/data-db-");
+        witness.timeline().await.assert_undisturbed();
+    }
+}
+
+#[tokio::test]
+async fn leaving_claims_behind_waits_for_approval_of_that_revision() {
+    let case = Case::one("renamed").await;
+    let db = Workload::db().replicas(2);
+    case.roll_out(&db).await;
+    let witness = case.witness().await;
+    let renamed_template = db.clone().sets("/spec/volumeClaimTemplates/0/metadata/name", "store");
+    let renamed_set = db.without("StatefulSet", "db").with(stateful_set("store"));
+    for workload in [&renamed_set, &renamed_template] {
+        case.apply(workload).await;
+        assert_contains(&case.reports("Approval").await.message, "data-db-0, data-db-1");
+    }
+    witness.assert_untouched().await;
+
+    case.ballast(&["approve", "db"]).await;
+    case.ready("db").await;
+    witness.timeline().await.assert_safe();
+    case.apply(&renamed_template.sets("/spec/volumeClaimTemplates/0/metadata/name", "third")).await;
+    assert_contains(&case.reports("Approval").await.message, "store-db-0");
+}
+
+#[tokio::test]
+async fn a_scale_down_that_would_destroy_claims_waits_for_approval() {
+    let case = Case::one("doomed").await;
+    case.roll_out(&Workload::db()).await;
+    let witness = case.witness().await;
+    // The policy comes with the same change.
+    case.apply(&Workload::db().replicas(2).sets(WHEN_SCALED, "Delete")).await;
+    assert_contains(&case.reports("Approval").await.message, "data-db-2");
+    witness.assert_untouched().await;
+
+    case.ballast(&["approve", "db"]).await;
+    case.ready("db").await;
+    case.gone(&case.member("a"), "PersistentVolumeClaim", "data-db-2").await;
+    assert_eq!(witness.timeline().await.of(Change::ClaimDeleted).len(), 1);
+    assert!(witness.writes().iter().all(|write| write.resource != "persistentvolumeclaims"));
+}
