@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 
 use crate::audit::{self, Write};
 use crate::lab::Site;
+use crate::node::{self, Node};
 use crate::process::Process;
 use crate::wait::eventually;
 use crate::{control_plane, free_port, simulator};
@@ -29,18 +30,30 @@ pub(crate) const MACHINERY: &str = "system:lab";
 #[derive(Clone, Debug)]
 pub struct ClusterSpec {
     pub(crate) name: String,
-    bare: bool,
+    pub(crate) nodes: Nodes,
     pub(crate) audit_reads: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nodes {
+    None,
+    Simulated,
+    Real,
 }
 
 impl ClusterSpec {
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), bare: false, audit_reads: false }
+        Self { name: name.to_owned(), nodes: Nodes::Simulated, audit_reads: false }
     }
 
     /// An API server alone, as for a pure hub: no pods, no garbage collection, and a deleted namespace never goes.
     pub fn bare(self) -> Self {
-        Self { bare: true, ..self }
+        Self { nodes: Nodes::None, ..self }
+    }
+
+    /// One real [`Node`] in place of the simulated ones. The program must have called [`node::isolate`].
+    pub fn real_node(self) -> Self {
+        Self { nodes: Nodes::Real, ..self }
     }
 
     /// Audits gets, lists and watches too, for [`Cluster::requests`].
@@ -63,6 +76,7 @@ pub struct Cluster {
     machinery_token: String,
     audit: audit::Log,
     simulator: JoinSet<()>,
+    node: Option<Node>,
     controller_manager: Option<Process>,
     api_server: Process,
     pub(crate) site: Arc<Site>,
@@ -76,6 +90,9 @@ impl Cluster {
             !name.is_empty() && name.chars().all(plain),
             "{name:?} cannot name a cluster: use letters, digits, - and ."
         );
+        if spec.nodes == Nodes::Real {
+            node::cgroup()?;
+        }
         let folder = site.dir.join(site.unique(&name));
         fs::create_dir(&folder)?;
 
@@ -87,6 +104,7 @@ impl Cluster {
             audit: audit::Log::new(folder.join(audit::LOG)),
             kubeconfig: PathBuf::new(),
             simulator: JoinSet::new(),
+            node: None,
             controller_manager: None,
             spec,
             address,
@@ -96,12 +114,18 @@ impl Cluster {
         };
         cluster.kubeconfig = cluster.write_kubeconfig(address, &cluster.admin_token, "default")?;
         cluster.await_api_server().await?;
-        if !cluster.spec.bare {
+        if cluster.spec.nodes != Nodes::None {
             let kubeconfig = cluster.write_kubeconfig(address, &cluster.machinery_token, "default")?;
-            let manager = control_plane::start_controller_manager(&cluster.site, &name, &folder, &kubeconfig)?;
+            let manager = control_plane::start_controller_manager(&cluster.site, &cluster.spec, &folder, &kubeconfig)?;
             let client = cluster.machinery_client();
-            simulator::furnish(&client).await?;
-            cluster.simulator.spawn_on(simulator::run(client), &cluster.site.runtime);
+            if cluster.spec.nodes == Nodes::Real {
+                let from_node = SocketAddr::from((node::GATEWAY, address.port()));
+                let kubeconfig = cluster.write_kubeconfig(from_node, &cluster.machinery_token, "default")?;
+                cluster.node = Some(Node::start(cluster.site.clone(), &name, &folder, &kubeconfig, client).await?);
+            } else {
+                simulator::furnish(&client).await?;
+                cluster.simulator.spawn_on(simulator::run(client), &cluster.site.runtime);
+            }
             cluster.await_controllers(&manager).await?;
             cluster.controller_manager = Some(manager);
         }
@@ -153,6 +177,11 @@ impl Cluster {
         self.client_at(self.address, Some(&self.admin_token))
     }
 
+    /// Panics unless the cluster was started with [`ClusterSpec::real_node`].
+    pub fn node(&self) -> &Node {
+        self.node.as_ref().unwrap_or_else(|| panic!("{} has no real node", self.name()))
+    }
+
     /// To freeze or to measure.
     pub fn api_server(&self) -> &Process {
         &self.api_server
@@ -169,7 +198,7 @@ impl Cluster {
         create_if_absent(Api::all(client.clone()), Namespace { metadata: named(name), ..Default::default() }).await?;
         let accounts = Api::<ServiceAccount>::namespaced(client, name);
         eventually("the default ServiceAccount", || async {
-            Ok((self.spec.bare || accounts.get_opt("default").await?.is_some()).then_some(()))
+            Ok((self.spec.nodes == Nodes::None || accounts.get_opt("default").await?.is_some()).then_some(()))
         })
         .await
     }

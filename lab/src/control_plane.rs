@@ -1,13 +1,15 @@
 //! The command lines of etcd, the API server and the controller manager.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
 
-use crate::cluster::ClusterSpec;
+use crate::cluster::{ClusterSpec, Nodes};
 use crate::lab::Site;
+use crate::node::GATEWAY;
 use crate::process::Process;
 use crate::wait::eventually;
 
@@ -15,7 +17,9 @@ use crate::wait::eventually;
 /// address, and the path is relative to the working folder, which keeps it within the limit on socket paths.
 const ETCD_SOCKET: &str = "etcd:0";
 
-/// The endpoint controllers are left out: the API server refuses the loopback addresses that simulated pods have.
+/// Only for real nodes: the API server refuses the loopback addresses that simulated pods have as endpoints.
+const NODE_CONTROLLERS: &[&str] = &["endpointslice-controller", "persistentvolume-binder-controller"];
+
 const CONTROLLERS: &[&str] = &[
     "clusterrole-aggregation-controller",
     "deployment-controller",
@@ -40,7 +44,7 @@ fn command(site: &Site, program: &Path) -> Command {
     command
 }
 
-fn path_flag(name: &str, path: impl AsRef<Path>) -> String {
+pub(crate) fn path_flag(name: &str, path: impl AsRef<Path>) -> String {
     format!("--{name}={}", path.as_ref().display())
 }
 
@@ -75,6 +79,11 @@ pub(crate) fn start_api_server(
 ) -> Result<Process> {
     let file =
         |flag, name, content: &str| fs::write(folder.join(name), content).map(|()| path_flag(flag, folder.join(name)));
+    let (listen, advertise, endpoints) = match spec.nodes {
+        // The lab is isolated, so any address is one of its own.
+        Nodes::Real => (Ipv4Addr::UNSPECIFIED, GATEWAY, "lease"),
+        Nodes::Simulated | Nodes::None => (Ipv4Addr::LOCALHOST, Ipv4Addr::LOCALHOST, "none"),
+    };
     let signer = rcgen::KeyPair::generate()?;
     site.spawn(
         &format!("{}-apiserver", spec.name),
@@ -82,9 +91,10 @@ pub(crate) fn start_api_server(
             &format!("--etcd-servers=unix://{ETCD_SOCKET}"),
             &format!("--etcd-prefix=/{}", site.unique(&spec.name)),
             &format!("--secure-port={port}"),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
+            &format!("--bind-address={listen}"),
+            &format!("--advertise-address={advertise}"),
+            &format!("--endpoint-reconciler-type={endpoints}"),
+            "--kubelet-preferred-address-types=InternalIP",
             "--service-cluster-ip-range=10.96.0.0/16",
             // Otherwise a webhook that names a Service would be dialled at its cluster IP, off this machine.
             "--enable-aggregator-routing",
@@ -112,13 +122,19 @@ pub(crate) fn start_api_server(
     )
 }
 
-pub(crate) fn start_controller_manager(site: &Site, name: &str, folder: &Path, kubeconfig: &Path) -> Result<Process> {
+pub(crate) fn start_controller_manager(
+    site: &Site,
+    spec: &ClusterSpec,
+    folder: &Path,
+    kubeconfig: &Path,
+) -> Result<Process> {
+    let controllers = [CONTROLLERS, if spec.nodes == Nodes::Real { NODE_CONTROLLERS } else { &[] }].concat();
     site.spawn(
-        &format!("{name}-controller-manager"),
+        &format!("{}-controller-manager", spec.name),
         command(site, &site.programs.controller_manager).args([
             &path_flag("kubeconfig", kubeconfig),
             &path_flag("root-ca-file", folder.join("tls.crt")),
-            &format!("--controllers={}", CONTROLLERS.join(",")),
+            &format!("--controllers={}", controllers.join(",")),
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=2000",

@@ -16,14 +16,23 @@ use tokio::task::spawn_blocking;
 
 use crate::lab::install_tls_provider;
 
+/// A pinned build from conda-forge, and the programs to take from it.
 #[derive(Clone, Copy)]
-pub(crate) struct Package {
+pub struct Package {
     pub file: &'static str,
     pub sha256: &'static str,
     pub programs: &'static [&'static str],
 }
 
+impl Package {
+    /// The folder with its programs, fetched on first use.
+    pub async fn fetch(self) -> Result<PathBuf> {
+        Cache::of_user()?.get(self).await
+    }
+}
+
 const SERVERS: &[&str] = &["kube-apiserver", "kube-controller-manager"];
+const NODE: &[&str] = &["kubelet", "kube-proxy", "kube-scheduler"];
 const CLIENT: &[&str] = &["kubectl"];
 
 const ETCD: Package = Package {
@@ -104,6 +113,28 @@ impl Programs {
     }
 }
 
+pub(crate) struct NodePrograms {
+    pub kubelet: PathBuf,
+    pub proxy: PathBuf,
+    pub scheduler: PathBuf,
+}
+
+impl NodePrograms {
+    pub(crate) async fn find() -> Result<Self> {
+        let [server, _] = chosen("BALLAST_LAB_KUBERNETES", &KUBERNETES)?;
+        let folder = match folder_in("BALLAST_LAB_BIN") {
+            Some(folder) => folder,
+            None => {
+                // Kept apart, since most users of the lab never need them.
+                let cache = Cache::of_user()?;
+                Cache { root: cache.root.join("node"), ..cache }.get(Package { programs: NODE, ..server }).await?
+            }
+        };
+        let find = |name| existing(&folder, name);
+        Ok(Self { kubelet: find("kubelet")?, proxy: find("kube-proxy")?, scheduler: find("kube-scheduler")? })
+    }
+}
+
 /// Helm, fetched on first use. It needs no lab, so it also serves for `helm template`.
 pub async fn helm() -> Result<PathBuf> {
     program(chosen("BALLAST_LAB_HELM", &HELM)?, "helm").await
@@ -120,8 +151,12 @@ fn chosen<T: Copy>(variable: &str, offers: &[(&str, T)]) -> Result<T> {
 async fn program(package: Package, name: &str) -> Result<PathBuf> {
     let folder = match folder_in("BALLAST_LAB_BIN") {
         Some(folder) => folder,
-        None => Cache::of_user()?.get(package).await?,
+        None => package.fetch().await?,
     };
+    existing(&folder, name)
+}
+
+fn existing(folder: &Path, name: &str) -> Result<PathBuf> {
     let path = std::path::absolute(folder.join(name))?;
     ensure!(path.is_file(), "{} is missing", path.display());
     Ok(path)

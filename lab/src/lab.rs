@@ -141,7 +141,7 @@ pub(crate) fn install_tls_provider() {
     rustls::crypto::ring::default_provider().install_default().ok();
 }
 
-fn private_folder(parent: &Path) -> Result<TempDir> {
+pub(crate) fn private_folder(parent: &Path) -> Result<TempDir> {
     let mut builder = tempfile::Builder::new();
     builder.prefix("ballast-lab-").permissions(Permissions::from_mode(0o700));
     builder.tempdir_in(parent).with_context(|| format!("cannot make a folder in {}", parent.display()))

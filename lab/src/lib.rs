@@ -1,7 +1,8 @@
 //! Real Kubernetes control planes on loopback, with simulated nodes and storage.
 //!
 //! etcd, the API servers and the controller managers are the real programs. No container runs and no disk exists:
-//! [`simulator`] writes the status that a scheduler, a kubelet and a storage driver would.
+//! [`simulator`] writes the status that a scheduler, a kubelet and a storage driver would. A program run by root
+//! may have a real [`node`] instead.
 //!
 //! - [`Lab`] owns it all. `install` fetches the programs, `control_plane` starts them, and `watchdog` sees that none
 //!   outlives the lab. A [`Cluster`] is one control plane, a [`Process`] any program run beside them.
@@ -13,7 +14,7 @@
 //! | `BALLAST_LAB_KUBERNETES` | `1.34` (the default) or `1.30` |
 //! | `BALLAST_LAB_HELM` | `4` (the default) or `3` |
 //! | `BALLAST_LAB_CACHE` | Where the programs are kept, in place of `~/.cache/ballast/lab` |
-//! | `BALLAST_LAB_BIN` | A folder with `etcd`, `kube-apiserver`, `kube-controller-manager`, `kubectl` and `helm`; nothing is fetched |
+//! | `BALLAST_LAB_BIN` | A folder with `etcd`, `helm` and the programs of Kubernetes; nothing is fetched |
 //! | `BALLAST_LAB_KEEP` | If set, the lab's folder stays afterwards, for its logs |
 
 mod audit;
@@ -22,6 +23,7 @@ mod control_plane;
 mod install;
 mod lab;
 mod listener;
+pub mod node;
 mod observer;
 mod ports;
 mod process;
@@ -34,7 +36,7 @@ mod webhook;
 
 pub use audit::Write;
 pub use cluster::{ADMIN, Cluster, ClusterSpec};
-pub use install::helm;
+pub use install::{Package, helm};
 pub use lab::Lab;
 pub use observer::{Change, Event, Observer, Timeline};
 pub use ports::free_port;

@@ -29,7 +29,9 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) fn generate() -> Result<Self> {
-        let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        // A real node comes by way of its gateway, and its pods by way of the `kubernetes` Service.
+        let names = ["127.0.0.1".into(), crate::node::GATEWAY.to_string(), "10.96.0.1".into()];
+        let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(names)?;
         let key = PrivatePkcs8KeyDer::from(signing_key.serialize_der());
         let provider = CryptoProvider::get_default().context("no TLS provider is installed")?;
         let config = ServerConfig::builder_with_provider(provider.clone())

@@ -12,8 +12,8 @@ use anyhow::{Context, Result};
 
 // The kernel sends SIGHUP to an orphaned group that has a frozen member, and a supervisor may signal a whole tree.
 const KILL: &str = "trap '' HUP INT TERM; read -r _; kill -s KILL 0";
-// A dying program may still add a file.
-const SWEEP: &str = r#"trap '' HUP INT TERM; read -r _; rm -rf -- "$@" || { sleep 1; rm -rf -- "$@"; }"#;
+// A dying program may still add a file. A cgroup goes although its files cannot, which only `find` will try.
+const SWEEP: &str = r#"trap '' HUP INT TERM; read -r _; rm -rf -- "$@" || { sleep 1; find "$@" -depth -delete; }"#;
 
 pub(crate) struct Watchdog {
     killer: Child,
