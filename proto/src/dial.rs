@@ -111,8 +111,9 @@ fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
+/// The cryptography that both ends of the link use.
 #[allow(deprecated, reason = "kube is built on ring, which lacks only post-quantum key exchange")]
-pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
+pub fn provider() -> Arc<crypto::CryptoProvider> {
     Arc::new(crypto::ring::default_provider())
 }
 

@@ -81,6 +81,12 @@ impl Content {
         self.overrides.iter().enumerate().filter(|(_, it)| it.clusters.matches(labels))
     }
 
+    /// Whether one cluster may need other Secrets than the next.
+    pub(super) fn secrets_vary(&self) -> bool {
+        self.overrides.iter().any(|it| !it.secrets.is_empty())
+            || self.secrets.iter().any(|it| it.from.as_ref().is_some_and(|from| from.contains(OPEN)))
+    }
+
     /// A cluster's Secrets, each with the name of its source on the hub.
     pub(super) fn secrets_for<'a>(&'a self, labels: &'a Labels) -> Result<Vec<(&'a SecretRef, String)>, Failure> {
         let mut listed: Vec<&SecretRef> = self.secrets.iter().collect();
@@ -106,7 +112,7 @@ struct Variant {
 }
 
 /// Renders one revision, doing and holding the same work only once.
-pub struct Renderer {
+pub(super) struct Renderer {
     snapshot: Arc<Snapshot>,
     /// The labels that the revision fills in anywhere.
     variables: Vec<String>,

@@ -56,7 +56,7 @@ pub(crate) fn require(holds: bool, field: impl Into<String>, message: impl Into<
     if holds { Ok(()) } else { Err(invalid(field, message)) }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

@@ -1,0 +1,270 @@
+//! FleetActions. Each takes effect once: its verdict is stored in the same ledger as its effect, or else it is named in
+//! the revision that it made.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{
+    Effect, Fleet, HubSecrets, Origin, Snapshot,
+    gates::Gate,
+    workload::{Life, Workload, WorkloadId},
+};
+use crate::{
+    id::{ClusterName, Revision, Uid, WorkloadKey},
+    outcome::Failure,
+    spec::{Action, ActionResult, ActionSpec, ActionStatus},
+};
+
+/// An action may arrive just before the workload or the revision that it names.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+struct Request {
+    uid: Uid,
+    workload: WorkloadKey,
+    spec: ActionSpec,
+    by: String,
+    patience_ends: Timestamp,
+}
+
+#[derive(Default)]
+pub(super) struct Actions {
+    /// In the order in which they were made.
+    pending: Vec<Request>,
+}
+
+impl Actions {
+    pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
+        self.pending.iter().map(|request| request.patience_ends).filter(|end| *end > now).min()
+    }
+}
+
+/// What was done, or why nothing was; none if that is not known yet.
+type Verdict = Option<Result<String, String>>;
+
+impl Fleet {
+    /// Takes in an action that has no status yet. It is harmless to do so twice.
+    pub fn act(&mut self, uid: Uid, namespace: &str, spec: Result<ActionSpec, Failure>, by: String, now: Timestamp) {
+        if self.books.verdicts.contains_key(&uid) {
+            // Storing the ledger again is the simplest proof that it holds the verdict.
+            self.books.unwritten.verdicts.push(uid);
+            self.books.changed = true;
+        } else if self.actions.pending.iter().all(|request| request.uid != uid) {
+            match spec {
+                Ok(spec) => {
+                    let workload = WorkloadKey::new(namespace, &spec.workload);
+                    self.actions.pending.push(Request { uid, workload, spec, by, patience_ends: now + PATIENCE });
+                }
+                Err(failure) => {
+                    let (result, message) = (ActionResult::Rejected, failure.to_string());
+                    self.effects.push(Effect::ActionDecided(
+                        uid,
+                        ActionStatus { result, message, revision: None, by, at: now },
+                    ));
+                }
+            }
+        }
+    }
+
+    /// Forgets the actions that now have a status, or are gone.
+    pub fn retain_actions(&mut self, undecided: impl Fn(&Uid) -> bool) {
+        self.books.verdicts.retain(|uid, _| undecided(uid));
+        self.actions.pending.retain(|request| undecided(&request.uid));
+    }
+
+    /// Decides the first action that can be decided, and says whether anything came of it.
+    pub(super) fn take_action(&mut self) -> bool {
+        let mut held_up = BTreeSet::new();
+        for (place, request) in self.actions.pending.clone().into_iter().enumerate() {
+            // A pause must not wait behind anything.
+            let immediate = matches!(request.spec.action, Action::Pause | Action::Resume);
+            let waits = !immediate && (self.is_warming_up() || held_up.contains(&request.workload));
+            let Some(verdict) = (!waits).then(|| self.judge(&request)).flatten() else {
+                held_up.insert(request.workload);
+                continue;
+            };
+            let workload = self.ids.get(&request.workload).map(|id| &self.workloads[id]);
+            let revision = workload.map(|it| it.made_by(&request.uid).unwrap_or(it.revision()).0);
+            let result = if verdict.is_ok() { ActionResult::Applied } else { ActionResult::Rejected };
+            let message = verdict.unwrap_or_else(|why| why);
+            let status = ActionStatus { result, message, revision, by: request.by, at: self.now };
+            self.books.verdicts.insert(request.uid.clone(), status);
+            self.books.unwritten.verdicts.push(request.uid);
+            self.books.changed = true;
+            self.stale.extend(self.ids.get(&request.workload));
+            self.actions.pending.remove(place);
+            return true;
+        }
+        !self.dirty.is_empty()
+    }
+
+    fn judge(&mut self, request: &Request) -> Verdict {
+        let Request { spec, uid, by, .. } = request;
+        let not_yet = |why: String| (self.now >= request.patience_ends).then_some(Err(why));
+        // A workload that is gone may still hold a permit in a cluster that is lost.
+        let known = self.ids.get(&request.workload).copied();
+        let Some(id) = known.filter(|id| self.workloads[id].life != Life::Gone || spec.action == Action::Release)
+        else {
+            return not_yet(format!("there is no FleetWorkload {}", request.workload));
+        };
+        let workload = &self.workloads[&id];
+        if let Some(revision) = workload.made_by(uid) {
+            return Some(Ok(format!("made revision {revision}")));
+        }
+        let newest = workload.revision();
+        match spec.revision.map(Revision).filter(|_| spec.action != Action::Rollback) {
+            Some(named) if named > newest => {
+                return not_yet(format!("there is no revision {named}; the newest is {newest}"));
+            }
+            Some(named) if named < newest => {
+                return Some(Err(format!("revision {named} has been replaced by {newest}")));
+            }
+            Some(_) | None => {}
+        }
+        let clusters: Vec<ClusterName> = spec.clusters.iter().map(|name| name.as_str().into()).collect();
+        let record = &workload.record;
+        let concerns = |it| {
+            workload.targets.contains_key(it)
+                || record.progress.failures.contains_key(it)
+                || record.paused_in.contains(it)
+        };
+        if let Some(stranger) = clusters.iter().find(|it| !concerns(*it)) {
+            return not_yet(format!(
+                "{} does not run in a cluster named {stranger:?}",
+                request.workload,
+                stranger = stranger.as_str()
+            ));
+        }
+
+        Some(match spec.action {
+            Action::Approve => self.approve(id, spec, by),
+            Action::Pause | Action::Resume => self.workload_mut(id).pause(spec.action == Action::Pause, clusters),
+            Action::Retry => self.workload_mut(id).retry(clusters),
+            Action::Release => Ok(self.workload_mut(id).release(clusters)),
+            Action::Expedite => {
+                self.workload_mut(id).record.progress.expedited = true;
+                Ok(format!("revision {newest} skips windows and soak"))
+            }
+            Action::Rollback | Action::Restart | Action::Recreate => {
+                if workload.storing.is_some() {
+                    return None;
+                }
+                match workload.successor(spec, uid) {
+                    Ok(snapshot) => {
+                        self.store(id, Arc::new(snapshot), HubSecrets::new());
+                        return None;
+                    }
+                    Err(why) => Err(why),
+                }
+            }
+        })
+    }
+
+    fn approve(&mut self, id: WorkloadId, spec: &ActionSpec, by: &str) -> Result<String, String> {
+        let workload = &self.workloads[&id];
+        let (mut stages, mut volumes) = (BTreeSet::from_iter(spec.stage.clone()), spec.volumes);
+        if let Some(name) =
+            spec.stage.as_ref().filter(|name| workload.rollout.stages.iter().all(|it| it.name != **name))
+        {
+            return Err(format!("there is no stage {name:?}"));
+        }
+        if stages.is_empty() && !volumes {
+            let tickets = workload.targets.values().filter_map(|target| target.ticket.as_ref());
+            let stopped = tickets.filter_map(|ticket| match self.first_closed(&ticket.line.gates) {
+                Some(Gate::Approved(_, stage)) => Some(*stage),
+                Some(_) | None => None,
+            });
+            let frontier = (workload.life == Life::Live).then_some(workload.frontier);
+            let waiting = stopped.chain(frontier).filter(|stage| !workload.is_approved(*stage));
+            stages = waiting.map(|stage| workload.rollout.stage_name(stage).to_owned()).collect();
+            volumes = workload.sums.risky > 0;
+        }
+        let mut approved: Vec<_> = stages.iter().map(|stage| format!("stage {stage}")).collect();
+        approved.extend(volumes.then(|| "the risks to volumes".to_owned()));
+        if approved.is_empty() {
+            return Err("nothing waits for approval; to approve ahead of time, name the stage or the volumes".into());
+        }
+        let progress = &mut self.workload_mut(id).record.progress;
+        progress.approvals.extend(stages.into_iter().map(|stage| (stage, by.to_owned())));
+        progress.volumes_approved |= volumes;
+        Ok(format!("approved {} for revision {}", approved.join(" and "), progress.revision))
+    }
+}
+
+impl Workload {
+    fn made_by(&self, action: &Uid) -> Option<Revision> {
+        self.revisions.iter().find(|(_, it)| it.snapshot().action.as_ref() == Some(action)).map(|(number, _)| *number)
+    }
+
+    fn pause(&mut self, paused: bool, clusters: Vec<ClusterName>) -> Result<String, String> {
+        let record = &mut self.record;
+        match (paused, clusters.is_empty()) {
+            (true, true) => record.paused = true,
+            (true, false) => record.paused_in.extend(clusters),
+            (false, true) => (record.paused, record.paused_in) = (false, BTreeSet::new()),
+            (false, false) if record.paused => return Err("the whole workload is paused, so resume it whole".into()),
+            (false, false) => record.paused_in.retain(|name| !clusters.contains(name)),
+        }
+        Ok(if paused { "paused; a pod that is being replaced is finished" } else { "resumed" }.into())
+    }
+
+    fn retry(&mut self, chosen: Vec<ClusterName>) -> Result<String, String> {
+        let progress = &mut self.record.progress;
+        let reported = self.targets.iter().filter(|(_, target)| target.share.failed).map(|(name, _)| name);
+        let failed = reported.chain(progress.failures.keys()).filter(|name| chosen.is_empty() || chosen.contains(name));
+        let failed: BTreeSet<_> = failed.cloned().collect();
+        for name in &failed {
+            progress.failures.remove(name);
+            progress.excused.remove(name);
+            *progress.retries.entry(name.clone()).or_default() += 1;
+        }
+        match failed.len() {
+            0 => Err("nothing has failed".into()),
+            count => Ok(format!("trying again in {}", super::explain::counted(count, "cluster"))),
+        }
+    }
+
+    fn release(&mut self, clusters: Vec<ClusterName>) -> String {
+        let (record, mut freed) = (&mut self.record, 0);
+        for name in clusters {
+            freed += usize::from(record.permits.remove(&name).is_some());
+            self.targets.entry(name.clone()).and_modify(|target| (target.plan, target.unstored) = (None, None));
+            record.progress.failures.remove(&name);
+            record.progress.excused.insert(name.clone());
+            record.released.insert(name);
+        }
+        format!(
+            "excused from revision {}, freeing {}",
+            record.progress.revision,
+            super::explain::counted(freed, "permit")
+        )
+    }
+
+    fn successor(&self, spec: &ActionSpec, action: &Uid) -> Result<Snapshot, String> {
+        let newest = self.newest().ok_or("the workload has no revision yet")?;
+        if self.life != Life::Live {
+            return Err("the workload is being deleted".into());
+        }
+        if !self.is_current() {
+            return Err("the workload's spec has no revision; see its status, and mend that first".into());
+        }
+        if spec.action == Action::Rollback {
+            let to = spec.revision.map(Revision).or(self.last_completed());
+            let to = to.ok_or("no earlier revision has completed; name the one to go back to")?;
+            let old = self.revisions.get(&to).filter(|_| to != newest.number);
+            let old = old.ok_or_else(|| format!("{to} is not an earlier revision that is still kept"))?.snapshot();
+            // Clusters that joined since then may need Secrets that the old revision never heard of.
+            let sources = newest.sources.clone().into_iter().chain(old.sources.clone()).collect();
+            return Ok(Snapshot {
+                content: old.content.clone(),
+                sources,
+                ..newest.successor(Origin::Rollback(to), Some(action))
+            });
+        }
+        let restart = spec.action == Action::Restart;
+        let mut next = newest.successor(if restart { Origin::Restart } else { Origin::Recreate }, Some(action));
+        if restart { &mut next.restart } else { &mut next.recreate }.set(action, &spec.clusters);
+        Ok(next)
+    }
+}

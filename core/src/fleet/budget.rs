@@ -1,0 +1,106 @@
+//! A FleetBudget, with the running totals of each of its domains.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    outcome::Failure,
+    selector::Labels,
+    spec::{BudgetSpec, CLUSTER_LABEL, Limit, Schedule, Spec},
+};
+
+/// One domain of one budget, by their places.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Seat {
+    pub budget: usize,
+    pub domain: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Domain {
+    pub name: String,
+    pub targets: usize,
+    pub busy: usize,
+    pub down: usize,
+}
+
+impl Domain {
+    pub fn allows(&self, limit: Option<Limit>) -> usize {
+        limit.map_or(usize::MAX, |limit| limit.at_least_one_of(self.targets))
+    }
+}
+
+pub(super) struct Budget {
+    pub name: String,
+    pub spec: BudgetSpec,
+    /// Why it cannot be read. It then blocks all that it may cover.
+    pub problem: Option<Failure>,
+    schedules: Vec<Schedule>,
+    pub open: bool,
+    pub next_change: Option<Timestamp>,
+    pub domains: Vec<Domain>,
+    places: HashMap<String, usize>,
+    /// How many domains are being changed.
+    pub active: usize,
+}
+
+impl Budget {
+    pub fn new(name: String, written: Result<Value, Failure>, now: Timestamp) -> Self {
+        let read = written.clone().and_then(|it| BudgetSpec::parse(&it)).and_then(|it| Ok((it.schedules()?, it)));
+        let (problem, (schedules, spec)) = match read {
+            Ok(read) => (None, read),
+            Err(problem) => (Some(problem), (Vec::new(), written.ok().and_then(scope).unwrap_or_default())),
+        };
+        let (domains, places) = (Vec::new(), HashMap::new());
+        let mut budget =
+            Self { name, spec, problem, schedules, open: true, next_change: None, domains, places, active: 0 };
+        budget.read_clock(now);
+        budget
+    }
+
+    pub fn read_clock(&mut self, now: Timestamp) {
+        let windows: Vec<_> = self.schedules.iter().map(|schedule| schedule.at(now)).collect();
+        self.open = windows.is_empty() || windows.iter().any(|(open, _)| *open);
+        self.next_change = windows.iter().filter_map(|(_, next)| *next).min();
+    }
+
+    pub fn covers(&self, namespace: &str, labels: &Labels) -> bool {
+        let namespaces = &self.spec.namespaces;
+        (namespaces.is_empty() || namespaces.iter().any(|it| it == namespace)) && self.spec.workloads.matches(labels)
+    }
+
+    pub fn is_per_cluster(&self) -> bool {
+        self.spec.per.as_deref() == Some(CLUSTER_LABEL)
+    }
+
+    pub fn has_spare_domain(&self) -> bool {
+        self.spec.max_domains.is_none_or(|most| self.active < most as usize)
+    }
+
+    fn domain_of(&mut self, cluster: &Labels) -> Option<usize> {
+        if !self.spec.clusters.matches(cluster) {
+            return None;
+        }
+        let name = self.spec.per.as_ref().and_then(|key| cluster.get(key)).cloned().unwrap_or_default();
+        Some(*self.places.entry(name).or_insert_with_key(|name| {
+            self.domains.push(Domain { name: name.clone(), ..Domain::default() });
+            self.domains.len() - 1
+        }))
+    }
+}
+
+/// What an unreadable budget covers, if that much of it can be read.
+fn scope(mut written: Value) -> Option<BudgetSpec> {
+    written.as_object_mut()?.retain(|field, _| ["workloads", "namespaces", "clusters"].contains(&field.as_str()));
+    BudgetSpec::parse(&written).ok()
+}
+
+pub(super) fn seats(budgets: &mut [Budget], cluster: &Labels) -> Vec<Seat> {
+    budgets
+        .iter_mut()
+        .zip(0..)
+        .filter_map(|(it, budget)| Some(Seat { budget, domain: it.domain_of(cluster)? }))
+        .collect()
+}

@@ -1,0 +1,202 @@
+//! Why a target stands as it does, in words that say what would move it.
+
+use std::collections::HashMap;
+
+use super::{
+    Fleet, Obstacle,
+    budget::Seat,
+    gates::Gate,
+    target::{Situation, Why},
+    workload::{Workload, WorkloadId},
+};
+use crate::{
+    id::ClusterName,
+    outcome::{Cause, Wait, WaitReason},
+    spec::TargetState,
+};
+
+const NAMED: usize = 5;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub state: TargetState,
+    /// A failure's or a wait's reason, `Ready` or `Unreachable`.
+    pub reason: &'static str,
+    pub object: String,
+    pub field: String,
+    pub message: String,
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn listing(names: impl Iterator<Item = String>, total: usize) -> String {
+    let names: Vec<_> = names.take(NAMED).collect();
+    match total.saturating_sub(names.len()) {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
+}
+
+/// Explains each gate once, however many targets wait at it.
+pub(super) struct Explainer<'a> {
+    fleet: &'a Fleet,
+    gates: HashMap<Gate, Wait>,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(fleet: &'a Fleet) -> Self {
+        Self { fleet, gates: HashMap::new() }
+    }
+
+    pub fn standing(&mut self, id: WorkloadId, name: &ClusterName) -> Standing {
+        fn words<R>(cause: &Cause<R>) -> [String; 3] {
+            [cause.object.clone(), cause.field.clone(), cause.message.clone()]
+        }
+        let plain = |message: &str| [String::new(), String::new(), message.to_owned()];
+        let it = self.fleet.situation(id, name);
+        let (state, why) = it.state();
+        let mut reason = why.reason();
+        let [object, field, message] = match why {
+            Why::Ready => plain(""),
+            Why::Unreachable if !it.cluster.input.joined => plain("no agent has joined as this cluster"),
+            Why::Unreachable if it.is_busy() => {
+                plain("its agent is not connected, and may be changing it; `ballast release` frees its permit")
+            }
+            Why::Unreachable => plain("its agent is not connected"),
+            Why::Failure(failure) => words(failure),
+            Why::Wait(wait) => words(wait),
+            Why::Plain(reason) => plain(reason.meaning()),
+            Why::Risks => plain(&format!("{}; `ballast approve` allows it", it.target.risks.join("; "))),
+            Why::Queued => {
+                let wait = self.queued(id, it);
+                reason = wait.reason.as_str();
+                words(&wait)
+            }
+        };
+        Standing { state, reason, object, field, message }
+    }
+
+    fn queued(&mut self, id: WorkloadId, it: Situation) -> Wait {
+        let needs = self.fleet.needs(id, it);
+        let gate = self.fleet.first_closed(&needs.shared).or(self.fleet.first_closed(&needs.local));
+        let gate = gate.cloned().unwrap_or(Gate::Open);
+        self.gates.entry(gate).or_insert_with_key(|gate| self.fleet.explain(gate)).clone()
+    }
+}
+
+impl Fleet {
+    fn explain(&self, gate: &Gate) -> Wait {
+        let budget = |place: usize, reason: WaitReason, field: &str, message: String| {
+            let name = &self.budgets[place].name;
+            reason.because(format!("the budget {name} {message}")).on(format!("FleetBudget/{name}")).at(field)
+        };
+        match gate {
+            Gate::Open => WaitReason::Permit.because("it is next"),
+            Gate::Hub if self.is_warming_up() => WaitReason::Permit.because("a new leader is hearing from the agents"),
+            Gate::Hub if self.blind => WaitReason::Permit.because("the controller cannot watch the hub"),
+            Gate::Hub => WaitReason::Permit.because("the ledger is full of permits and failures"),
+            Gate::Current(id) => match &self.workloads[id].obstacle {
+                Some(Obstacle::Waiting(wait)) => wait.clone(),
+                Some(Obstacle::Refused(_)) | None => WaitReason::Preflight.because("the spec has no revision yet"),
+            },
+            Gate::Healthy(id) => self.workloads[id].explain_halt(),
+            Gate::Preflight(_) => WaitReason::Preflight.because("other clusters are still inspecting the revision"),
+            Gate::Reached(id, _) => self.workloads[id].explain_frontier(),
+            Gate::Approved(id, stage) => self.workloads[id].explain_approval(*stage),
+            Gate::Room(id, stage) => {
+                let workload = &self.workloads[id];
+                let busy = workload.down.iter().filter(|name| workload.targets[*name].share.busy);
+                let holders = listing(busy.map(ToString::to_string), workload.sums.busy);
+                let most = counted(workload.concurrency(*stage), "cluster");
+                let message = format!("at most {most} may change at once; held by {holders}");
+                WaitReason::Permit.because(message).at("spec.rollout.maxConcurrentClusters")
+            }
+            Gate::Readable(place) => {
+                let problem = self.budgets[*place].problem.as_ref().map(ToString::to_string).unwrap_or_default();
+                budget(*place, WaitReason::Permit, "", format!("cannot be read: {problem}"))
+            }
+            Gate::Window(place) => {
+                let until = self.budgets[*place].next_change.map(|at| format!(" until {at}")).unwrap_or_default();
+                budget(*place, WaitReason::Window, "spec.windows", format!("has no open window{until}"))
+            }
+            Gate::Concurrent(seat) | Gate::Unavailable(seat) => {
+                let domain = &self.budgets[seat.budget].domains[seat.domain];
+                let busy = matches!(gate, Gate::Concurrent(_));
+                let (field, total, state) = match busy {
+                    true => ("spec.maxConcurrent", domain.busy, "held by"),
+                    false => ("spec.maxUnavailable", domain.down, "changing, degraded or unreachable:"),
+                };
+                let place = if domain.name.is_empty() { String::new() } else { format!(" in {}", domain.name) };
+                let holders = self.occupants(*seat, busy).map(|(it, name)| format!("{} in {name}", it.key));
+                budget(
+                    seat.budget,
+                    WaitReason::Permit,
+                    field,
+                    format!("has no room{place}; {state} {}", listing(holders, total)),
+                )
+            }
+            Gate::Domain(Seat { budget: place, .. }) | Gate::SpareDomain(place) => {
+                let active = self.budgets[*place].domains.iter().zip(0..).filter(|(domain, _)| domain.busy > 0);
+                let holders = active.filter_map(|(it, domain)| {
+                    let (workload, name) = self.occupants(Seat { budget: *place, domain }, true).next()?;
+                    Some(format!("{} ({} in {name})", it.name, workload.key))
+                });
+                let message =
+                    format!("allows no further domain; held by {}", listing(holders, self.budgets[*place].active));
+                budget(*place, WaitReason::Permit, "spec.maxDomains", message)
+            }
+            Gate::Capacity(name) => {
+                let working = counted(self.clusters[name].working, "workload");
+                WaitReason::Permit.because(format!("its agent is changing {working}, which is as many as it may"))
+            }
+        }
+    }
+
+    /// The targets of a domain that hold permits, or else all that count against `maxUnavailable`.
+    pub(super) fn occupants(&self, seat: Seat, busy: bool) -> impl Iterator<Item = (&Workload, &ClusterName)> {
+        let budget = &self.budgets[seat.budget];
+        let only = budget.is_per_cluster().then(|| budget.domains[seat.domain].name.as_str());
+        let covered = self.workloads.values().filter(move |workload| workload.covered.get(seat.budget) == Some(&true));
+        covered.flat_map(move |workload| {
+            let all = only.is_none().then(|| workload.down.iter()).into_iter().flatten();
+            all.chain(only.and_then(|name| workload.down.get(name)))
+                .filter(move |name| {
+                    (!busy || workload.targets[*name].share.busy) && self.clusters[*name].seats.contains(&seat)
+                })
+                .map(move |name| (workload, name))
+        })
+    }
+}
+
+impl Workload {
+    pub(super) fn explain_halt(&self) -> Wait {
+        let failed = counted(self.failures() + self.sums.rolling_back, "cluster");
+        let message = format!(
+            "{failed} refused or failed revision {}; at most {} may",
+            self.revision(),
+            self.tolerated_failures()
+        );
+        WaitReason::Halted.because(message).at("spec.rollout.maxFailedClusters")
+    }
+
+    fn explain_approval(&self, stage: usize) -> Wait {
+        let (name, revision) = (self.rollout.stage_name(stage), self.revision());
+        WaitReason::Approval.because(format!("stage {name} needs `ballast approve` for revision {revision}"))
+    }
+
+    /// Why the first stage that is not complete is not.
+    pub(super) fn explain_frontier(&self) -> Wait {
+        let (name, sums) = (self.rollout.stage_name(self.frontier), self.sums_of(self.frontier));
+        match self.soak_ends() {
+            Some(end) => WaitReason::Soak.because(format!("stage {name} soaks until {end:.0}")),
+            None if sums.selected == 0 => WaitReason::Stage.because(format!("stage {name} selects no cluster")),
+            None if !self.is_approved(self.frontier) => self.explain_approval(self.frontier),
+            None if sums.passing + sums.lagging == 0 => {
+                WaitReason::Stage.because(format!("every cluster of stage {name} is paused or excused"))
+            }
+            None => WaitReason::Stage.because(format!("stage {name} is not complete")),
+        }
+    }
+}

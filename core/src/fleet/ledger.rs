@@ -1,0 +1,152 @@
+//! What the hub stores: only what safety needs. Agents report the rest again when they connect.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, Fleet, workload::WorkloadId};
+use crate::{
+    id::{ClusterName, PermitId, Revision, Uid, WorkloadKey},
+    outcome::Failure,
+    selector::Labels,
+    spec::{ActionStatus, is_default},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    pub epoch: u64,
+    pub(super) records: Vec<(WorkloadKey, Record)>,
+    /// Clusters that have not reported since a ledger was lost. Each counts as holding a permit for every workload.
+    pub(super) suspects: BTreeSet<ClusterName>,
+    /// Actions that have taken effect, until their own status says so.
+    pub(super) verdicts: BTreeMap<Uid, ActionStatus>,
+}
+
+/// One workload's. It outlives the workload until every cluster has been told to let go.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Record {
+    pub uid: Uid,
+    /// Kept so that the permits of a deleted workload still count in its budgets.
+    pub labels: Labels,
+    pub permits: BTreeMap<ClusterName, Permit>,
+    /// Clusters whose hold an operator has chosen to ignore.
+    pub released: BTreeSet<ClusterName>,
+    pub paused: bool,
+    pub paused_in: BTreeSet<ClusterName>,
+    /// The last few revisions that went through every stage.
+    pub completed: BTreeSet<Revision>,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Permit {
+    pub id: PermitId,
+    /// What it was granted for, so that a holder can finish that when a newer revision is not yet its to take.
+    pub revision: Revision,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub approved: bool,
+    /// It installs the last completed revision in a cluster that joined late.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fallback: bool,
+}
+
+/// How far one revision, or the workload's removal, has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Progress {
+    pub revision: Revision,
+    pub leaving: bool,
+    /// A permit has been granted, so the preflight barrier is behind it.
+    pub started: bool,
+    /// Failures after a write.
+    pub failures: BTreeMap<ClusterName, Failure>,
+    pub retries: BTreeMap<ClusterName, u32>,
+    pub excused: BTreeSet<ClusterName>,
+    pub complete_stages: BTreeSet<String>,
+    /// The stage that is soaking, and since when.
+    pub soak: Option<(String, Timestamp)>,
+    /// Who approved each stage.
+    pub approvals: BTreeMap<String, String>,
+    pub volumes_approved: bool,
+    pub expedited: bool,
+}
+
+/// What may be let out once a ledger has been stored.
+#[derive(Default)]
+pub(super) struct Withheld {
+    pub grants: Vec<(WorkloadId, ClusterName, PermitId)>,
+    pub verdicts: Vec<Uid>,
+}
+
+/// The ledger's fleet-wide part, and how what is in memory stands to what is stored.
+#[derive(Default)]
+pub(super) struct Books {
+    pub last_permit: PermitId,
+    pub suspects: BTreeSet<ClusterName>,
+    pub verdicts: BTreeMap<Uid, ActionStatus>,
+    /// The epoch of the ledger that was found.
+    pub inherited: u64,
+    /// None was found, or an agent knows of a later one.
+    pub doubtful: bool,
+    pub entries: usize,
+    /// A write is due. A change that can be derived again does not set it, and goes with the next write.
+    pub changed: bool,
+    pub unwritten: Withheld,
+    writing: Withheld,
+}
+
+impl Books {
+    pub fn open(stored: Option<Ledger>, now: Timestamp) -> (Self, Vec<(WorkloadKey, Record)>) {
+        let doubtful = stored.is_none();
+        let Ledger { epoch: inherited, records, suspects, verdicts } = stored.unwrap_or_default();
+        // The clock keeps epochs rising when the ledger is lost.
+        let last_permit = PermitId { epoch: (inherited + 1).max(now.as_second().unsigned_abs()), serial: 0 };
+        (Self { last_permit, suspects, verdicts, inherited, doubtful, changed: true, ..Self::default() }, records)
+    }
+
+    pub fn next_permit(&mut self) -> PermitId {
+        self.last_permit.serial += 1;
+        self.last_permit
+    }
+}
+
+impl Fleet {
+    pub fn ledger_is_due(&self) -> bool {
+        self.books.changed
+    }
+
+    /// The ledger to store. Keep trying until it is, and take no other meanwhile.
+    pub fn take_ledger(&mut self) -> Ledger {
+        self.books.changed = false;
+        self.books.writing = mem::take(&mut self.books.unwritten);
+        Ledger {
+            epoch: self.books.last_permit.epoch,
+            records: self.workloads.values().map(|it| (it.key.clone(), it.record.clone())).collect(),
+            suspects: self.books.suspects.clone(),
+            verdicts: self.books.verdicts.clone(),
+        }
+    }
+
+    /// The ledger that was last taken is stored.
+    pub fn ledger_stored(&mut self) {
+        let Withheld { grants, verdicts } = mem::take(&mut self.books.writing);
+        for (id, cluster, permit) in grants {
+            let target = self.workloads.get_mut(&id).and_then(|workload| workload.targets.get_mut(&cluster));
+            if let Some(target) = target.filter(|target| target.unstored == Some(permit)) {
+                target.unstored = None;
+                self.unsent.insert((id, cluster));
+            }
+        }
+        let decided = verdicts.into_iter().filter_map(|uid| Some((self.books.verdicts.get(&uid)?.clone(), uid)));
+        self.effects.extend(decided.map(|(status, uid)| Effect::ActionDecided(uid, status)));
+    }
+}

@@ -1,0 +1,133 @@
+//! What agents say, and what becomes of their permits.
+
+use super::{
+    Fleet,
+    gates::Gate,
+    ledger::Permit,
+    refresh::REMOVAL_RETRIES,
+    workload::{Life, Workload},
+};
+use crate::{
+    id::{ClusterName, PermitId, Revision},
+    link::Report,
+    outcome::Outcome,
+};
+
+pub(super) struct Link {
+    /// The agent has reported every workload that it knows.
+    pub synced: bool,
+    pub capacity: usize,
+    pub version: String,
+}
+
+impl Fleet {
+    /// Takes note of the highest epoch that an agent has seen. If that is above this leader's, a ledger with a higher
+    /// one falls due, and the agent must come again once it is stored.
+    pub fn witness(&mut self, epoch: u64) {
+        let books = &mut self.books;
+        books.doubtful |= epoch > books.inherited && epoch != books.last_permit.epoch;
+        if epoch > books.last_permit.epoch {
+            books.last_permit = PermitId { epoch: epoch.saturating_add(1), serial: 0 };
+            books.changed = true;
+        }
+    }
+
+    /// Replaces any earlier link. Assignments are sent again once the agent has synced.
+    pub fn connect(&mut self, name: &ClusterName, capacity: usize, version: String) {
+        self.set_link(name, Some(Link { synced: false, capacity: capacity.max(1), version }));
+    }
+
+    /// Frees nothing.
+    pub fn disconnect(&mut self, name: &ClusterName) {
+        self.set_link(name, None);
+    }
+
+    fn set_link(&mut self, name: &ClusterName, link: Option<Link>) {
+        let Some(cluster) = self.clusters.get_mut(name) else { return };
+        let fresh = link.is_some();
+        cluster.link = link;
+        self.silent.insert(name.clone());
+        for id in self.workloads_in(name) {
+            if let Some(target) = self.workload_mut(id).targets.get_mut(name) {
+                // By the time the agent is back, the plan's window may have closed or its rollout halted.
+                (target.sent, target.plan, target.asks) = (None, None, false);
+                target.report.take_if(|_| fresh);
+            }
+            self.refresh(id, name);
+        }
+    }
+
+    pub fn synced(&mut self, name: &ClusterName) {
+        let Some(link) = self.clusters.get_mut(name).and_then(|cluster| cluster.link.as_mut()) else { return };
+        if !std::mem::replace(&mut link.synced, true) {
+            self.heard_from(name);
+            self.workloads_in(name).into_iter().for_each(|id| self.refresh(id, name));
+            self.queue.wake(Gate::Capacity(name.clone()));
+        }
+    }
+
+    pub(super) fn heard_from(&mut self, name: &ClusterName) {
+        self.silent.remove(name);
+        self.books.changed |= self.books.suspects.remove(name);
+        for (id, workload) in &mut self.workloads {
+            if workload.departure.unheard.as_mut().is_some_and(|unheard| unheard.remove(name)) {
+                self.dirty.insert(*id);
+            }
+        }
+    }
+
+    /// A report of a workload that the hub knows nothing about is dropped: absence asks for nothing.
+    pub fn report(&mut self, name: &ClusterName, report: Report) {
+        let cluster = self.clusters.get_mut(name).filter(|cluster| cluster.link.is_some());
+        let (Some(cluster), Some(&id)) = (cluster, self.ids.get(&report.workload)) else { return };
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        cluster.workloads.insert(id);
+        let unwanted = workload.life == Life::Gone
+            || workload.wanted.as_ref().is_some_and(|wanted| !wanted.clusters.matches(&cluster.input.labels));
+        self.books.changed |= workload.settle_permit(name, &report, !unwanted);
+        if !unwanted {
+            workload.learn_retries(name, &report);
+        }
+
+        let target = workload.targets.entry(name.clone()).or_default();
+        if workload.record.permits.get(name).is_none_or(|permit| report.answered >= Some(permit.id)) {
+            (target.plan, target.unstored) = (None, None);
+        }
+        target.asks = report.findings.is_some() && matches!(report.outcome, Outcome::Waiting(_));
+        target.report = Some(Box::new(report));
+        target.weigh(&workload.policy);
+        self.refresh(id, name);
+    }
+}
+
+impl Workload {
+    /// Frees the permit that a report is done with, or records the one that it holds. Says whether it did either.
+    fn settle_permit(&mut self, name: &ClusterName, report: &Report, wanted: bool) -> bool {
+        let record = &mut self.record;
+        match (record.permits.get(name), report.hold) {
+            (Some(permit), None) if report.answered >= Some(permit.id) => record.permits.remove(name).is_some(),
+            (None, Some(_)) if wanted && !record.released.contains(name) => {
+                let ours = report.attempt.uid == record.uid;
+                let revision = if ours { report.attempt.revision } else { Revision(0) };
+                let (id, retry) = (report.answered.unwrap_or_default(), report.attempt.retry);
+                record.permits.insert(name.clone(), Permit { id, revision, retry, ..Permit::default() });
+                true
+            }
+            (None, None) => record.released.remove(name),
+            (Some(_), _) | (None, Some(_)) => false,
+        }
+    }
+
+    /// A ledger that has forgotten a retry would otherwise ask for an earlier attempt, and so try a failure again.
+    fn learn_retries(&mut self, name: &ClusterName, report: &Report) {
+        let (attempt, progress) = (&report.attempt, &mut self.record.progress);
+        let retry = attempt.retry.wrapping_sub(if progress.leaving { REMOVAL_RETRIES } else { 0 });
+        let known = progress.retries.get(name).copied().unwrap_or(0);
+        if (&attempt.uid, attempt.revision) == (&self.record.uid, progress.revision)
+            && (known + 1..1 << 20).contains(&retry)
+        {
+            progress.retries.insert(name.clone(), retry);
+            progress.failures.remove(name);
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! Brings a target up to date after anything that concerns it: what it should run, what it adds to the running totals,
+//! its place in the queue, and what its agent is told.
+
+use std::mem;
+
+use super::{
+    Effect, Fleet,
+    gates::Gate,
+    ledger::Progress,
+    target::{Situation, Sums, Target, Transition, Why},
+    workload::{Life, Workload, WorkloadId},
+};
+use crate::{
+    id::{Attempt, ClusterName},
+    link::{Assignment, Goal, Grant},
+    outcome::{Aftermath, Failure, Outcome},
+    plan::plan,
+};
+
+/// Leaving counts its retries from these, so that no report about running can be taken for one about leaving.
+pub(super) const REMOVAL_RETRIES: u32 = 1 << 30;
+const ORPHAN_RETRIES: u32 = 1 << 31;
+
+impl Fleet {
+    pub(super) fn situation<'a>(&'a self, id: WorkloadId, name: &'a ClusterName) -> Situation<'a> {
+        let workload = &self.workloads[&id];
+        let suspect = self.books.suspects.contains(name);
+        Situation { workload, name, cluster: &self.clusters[name], target: &workload.targets[name], suspect }
+    }
+
+    /// Goes through all of a workload's targets, after a change that may concern any.
+    pub(super) fn rebuild(&mut self, id: WorkloadId) {
+        let Some(workload) = self.workloads.get(&id) else { return };
+        for name in workload.targets.keys().cloned().collect::<Vec<_>>() {
+            self.withdraw(id, &name);
+        }
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        let (namespace, record) = (&workload.key.namespace, &mut workload.record);
+        workload.covered = self.budgets.iter().map(|budget| budget.covers(namespace, &record.labels)).collect();
+        workload.stage_sums = vec![Sums::default(); workload.rollout.stages.len() + 1];
+        record.permits.retain(|name, _| self.clusters.contains_key(name));
+        workload.revisions.values_mut().for_each(|renderer| renderer.forget());
+        workload.begin_progress();
+        workload.find_frontier();
+        if workload.life == Life::Gone {
+            workload.departure.unheard.get_or_insert_with(|| self.silent.clone());
+        }
+        for name in self.clusters.keys().cloned().collect::<Vec<_>>() {
+            self.place(id, &name);
+        }
+        self.dirty.insert(id);
+    }
+
+    /// Finds whether a workload selects a cluster, and for which stage. Any target must have been withdrawn.
+    pub(super) fn place(&mut self, id: WorkloadId, name: &ClusterName) {
+        let (Some(workload), Some(cluster)) = (self.workloads.get_mut(&id), self.clusters.get_mut(name)) else {
+            return;
+        };
+        let labels = &cluster.input.labels;
+        let selected = workload.life != Life::Gone
+            && workload.wanted.as_ref().is_some_and(|wanted| wanted.clusters.matches(labels))
+            && !workload.departure.done.contains(name);
+        if selected || workload.targets.contains_key(name) || workload.record.permits.contains_key(name) {
+            let target = workload.targets.entry(name.clone()).or_default();
+            (target.selected, target.stage, target.rendered) = (selected, workload.rollout.stage_of(labels), None);
+            target.weigh(&workload.policy);
+            cluster.workloads.insert(id);
+            self.refresh(id, name);
+        }
+    }
+
+    /// Takes a target out of the totals and the queue, before a change to where it counts.
+    pub(super) fn withdraw(&mut self, id: WorkloadId, name: &ClusterName) {
+        self.enqueue(id, name, None);
+        self.count(id, name, Sums::default());
+    }
+
+    pub(super) fn drop_target(&mut self, id: WorkloadId, name: &ClusterName) {
+        self.withdraw(id, name);
+        self.clusters.get_mut(name).map(|cluster| cluster.workloads.remove(&id));
+        let workload = self.workload_mut(id);
+        workload.latecomers.remove(name);
+        let was_told = workload.targets.remove(name).is_some_and(|target| target.sent.is_some());
+        let (key, freed) = (workload.key.clone(), workload.record.permits.remove(name).is_some());
+        self.books.changed |= freed;
+        self.effects.extend(was_told.then(|| Effect::Forget(name.clone(), key)));
+        self.dirty.insert(id);
+    }
+
+    pub(super) fn refresh(&mut self, id: WorkloadId, name: &ClusterName) {
+        // It will be gone through as a whole, and what it is measured against may not fit until then.
+        if self.stale.contains(&id) {
+            return;
+        }
+        self.aim(id, name);
+        let it = self.situation(id, name);
+        if has_left(it) {
+            let workload = self.workload_mut(id);
+            workload.departure.done.extend((workload.life != Life::Live).then(|| name.clone()));
+            return self.drop_target(id, name);
+        }
+        if let Some(failure) = unrecorded_failure(it) {
+            self.workload_mut(id).record.progress.failures.insert(name.clone(), failure);
+            self.books.changed = true;
+        }
+
+        let it = self.situation(id, name);
+        let (share, (state, why)) = (it.share(), it.state());
+        let transition = Transition { at: self.now, revision: it.target.attempt.revision, state, reason: why.reason() };
+        let gates = matches!(why, Why::Queued).then(|| self.needs(id, it).shared);
+        let late = it.is_newcomer() || it.permit().is_some_and(|permit| permit.revision != it.workload.revision());
+        let workload = self.workload_mut(id);
+        if late {
+            workload.latecomers.insert(name.clone());
+        } else {
+            workload.latecomers.remove(name);
+        }
+        workload.targets.get_mut(name).into_iter().for_each(|target| target.note(transition));
+        self.count(id, name, share);
+        self.enqueue(id, name, gates);
+        self.unsent.insert((id, name.clone()));
+        self.dirty.insert(id);
+    }
+
+    /// Sets the target's attempt and goal.
+    fn aim(&mut self, id: WorkloadId, name: &ClusterName) {
+        let it = self.situation(id, name);
+        let (due, permit) = (it.due_revision(), it.permit().cloned());
+        let Some(workload) = self.workloads.get_mut(&id) else { return };
+        let removing = workload.is_removing();
+        let Workload { targets, record, revisions, key, life, wanted, .. } = workload;
+        let Some(target) = targets.get_mut(name) else { return };
+        let (newest, retries) = (record.progress.revision, &mut record.progress.retries);
+        let retry = |retries: &std::collections::BTreeMap<_, u32>| retries.get(name).copied().unwrap_or(0);
+
+        let (revision, retry) = if removing && target.selected {
+            (target.goal, target.obstacle) = (Some(Goal::Delete), None);
+            (newest, REMOVAL_RETRIES + retry(retries))
+        } else if *life != Life::Live || wanted.is_some() && !target.selected {
+            (target.goal, target.obstacle) = (Some(Goal::Orphan), None);
+            (newest, ORPHAN_RETRIES)
+        } else if let Some(renderer) = revisions.get_mut(&due).filter(|_| target.selected) {
+            if target.rendered.replace(due) != Some(due) {
+                let secrets = self.secrets.entry(key.namespace.clone()).or_default();
+                match renderer.render(&key.namespace, name, &self.clusters[name].input.labels, secrets) {
+                    Ok((bundle, digest)) => {
+                        // A cluster's new labels gave it other manifests, so its reports so far are void.
+                        let running = matches!(target.goal, Some(Goal::Run(_))) && target.attempt.revision == newest;
+                        if running && due == newest && target.digest != digest {
+                            *retries.entry(name.clone()).or_default() += 1;
+                            self.books.changed = true;
+                        }
+                        (target.goal, target.digest, target.obstacle) = (Some(Goal::Run(bundle)), digest, None);
+                    }
+                    Err(obstacle) => target.obstacle = Some(Box::new(obstacle)),
+                }
+            }
+            if target.obstacle.is_some() {
+                return;
+            }
+            let earlier = permit.filter(|permit| permit.revision == due).map_or(0, |permit| permit.retry);
+            (due, if due == newest { retry(retries) } else { earlier })
+        } else {
+            target.goal = None;
+            return;
+        };
+        let attempt = Attempt { uid: record.uid.clone(), revision, retry };
+        if mem::replace(&mut target.attempt, attempt) != target.attempt {
+            (target.plan, target.grants) = (None, 0);
+        }
+    }
+
+    /// Exchanges a target's share of the totals, and wakes the gates that this may have opened.
+    fn count(&mut self, id: WorkloadId, name: &ClusterName, new: Sums<bool>) {
+        let (Some(workload), Some(cluster)) = (self.workloads.get_mut(&id), self.clusters.get_mut(name)) else {
+            return;
+        };
+        let Some(target) = workload.targets.get_mut(name) else { return };
+        let old = mem::replace(&mut target.share, new);
+        if old == new {
+            return;
+        }
+        let exchange = |total: &mut usize, old: bool, new: bool| *total = *total + usize::from(new) - usize::from(old);
+        workload.sums.exchange(old, new);
+        workload.stage_sums[target.stage].exchange(old, new);
+        exchange(&mut cluster.working, old.working, new.working);
+        exchange(&mut self.books.entries, old.stored, new.stored);
+        if old.working && !new.working {
+            self.queue.wake(Gate::Capacity(name.clone()));
+        }
+        if old.stored && !new.stored {
+            self.queue.wake(Gate::Hub);
+        }
+        if (old.selected, old.busy, old.down) == (new.selected, new.busy, new.down) {
+            return;
+        }
+        if new.down {
+            workload.down.insert(name.clone());
+        } else {
+            workload.down.remove(name);
+        }
+        for &seat in cluster.seats.iter().filter(|seat| workload.covered[seat.budget]) {
+            let budget = &mut self.budgets[seat.budget];
+            let domain = &mut budget.domains[seat.domain];
+            let was_active = domain.busy > 0;
+            exchange(&mut domain.targets, old.selected, new.selected);
+            exchange(&mut domain.busy, old.busy, new.busy);
+            exchange(&mut domain.down, old.down, new.down);
+            exchange(&mut budget.active, was_active, domain.busy > 0);
+            let spec = &budget.spec;
+            let limited = [
+                spec.max_concurrent.map(|_| Gate::Concurrent(seat)),
+                spec.max_unavailable.map(|_| Gate::Unavailable(seat)),
+                spec.max_domains.map(|_| Gate::Domain(seat)),
+                spec.max_domains.map(|_| Gate::SpareDomain(seat.budget)),
+            ];
+            limited.into_iter().flatten().for_each(|gate| self.queue.wake(gate));
+        }
+    }
+
+    /// Tells the agent, if its assignment has changed.
+    pub(super) fn send(&mut self, id: WorkloadId, name: &ClusterName) {
+        if !self.workloads.get(&id).is_some_and(|it| it.targets.contains_key(name) && self.clusters[name].is_synced()) {
+            return;
+        }
+        let it = self.situation(id, name);
+        let Situation { workload, target, .. } = it;
+        let Some(goal) = target.goal.clone() else { return };
+        let grant = match target.unstored {
+            Some(_) => target.sent.as_ref().and_then(|sent| sent.grant.as_ref()).map(|grant| (grant.permit, None)),
+            None => it.permit().map(|permit| (permit.id, target.plan.clone())),
+        };
+        let assignment = Assignment {
+            workload: workload.key.clone(),
+            attempt: target.attempt.clone(),
+            goal,
+            policy: workload.policy.clone(),
+            paused: it.is_paused(),
+            approved: it.is_approved(),
+            grant: grant.map(|(permit, plan)| Grant { permit, plan }),
+            traceparent: String::new(),
+        };
+        if target.sent.as_deref() != Some(&assignment) {
+            self.effects.push(Effect::Assign(name.clone(), Box::new(assignment.clone())));
+            self.workload_mut(id).targets.entry(name.clone()).and_modify(|it| it.sent = Some(Box::new(assignment)));
+        }
+    }
+}
+
+impl Target {
+    /// Finds what its findings would do to volumes.
+    pub(super) fn weigh(&mut self, policy: &crate::link::Policy) {
+        let findings = self.report.as_ref().and_then(|report| report.findings.as_ref());
+        self.risks = findings.map(|findings| plan(findings, policy).risks).unwrap_or_default();
+    }
+}
+
+impl Workload {
+    /// Starts afresh, if there is a new revision or the workload has been deleted.
+    fn begin_progress(&mut self) {
+        let revision = self.newest().map_or(self.revision(), |newest| newest.number);
+        let leaving = self.life != Life::Live;
+        if (revision, leaving) == (self.revision(), self.record.progress.leaving) {
+            return;
+        }
+        self.record.progress = Progress { revision, leaving, ..Progress::default() };
+        self.preflight_ends = None;
+        for (name, permit) in &mut self.record.permits {
+            permit.fallback &= !self.targets.get(name).is_some_and(Target::is_degraded);
+        }
+    }
+}
+
+/// Whether the hub has no more to do with a target.
+fn has_left(it: Situation) -> bool {
+    let done =
+        it.target.outcome() == Some(&Outcome::Done) && it.target.report.as_ref().is_some_and(|it| it.hold.is_none());
+    match it.target.goal {
+        // An agent that has the workload reports it when it is back, and is told then.
+        Some(Goal::Orphan) => done || !it.target.selected && it.cluster.link.is_none() && it.permit().is_none(),
+        Some(Goal::Delete) => done,
+        Some(Goal::Run(_)) | None => false,
+    }
+}
+
+/// The ledger keeps the words of the first failure only. Each agent has its own, and repeats them.
+fn unrecorded_failure(it: Situation) -> Option<Failure> {
+    let progress = &it.workload.record.progress;
+    let Some(Outcome::Failed(failure, Aftermath::RolledBack | Aftermath::Degraded)) = it.target.outcome() else {
+        return None;
+    };
+    let counts = it.target.selected && it.is_on_newest() && !progress.excused.contains(it.name);
+    (counts && !progress.failures.contains_key(it.name)).then(|| match progress.failures.is_empty() {
+        true => Failure { message: failure.message.chars().take(256).collect(), ..failure.clone() },
+        false => failure.reason.because(failure.reason.meaning()),
+    })
+}

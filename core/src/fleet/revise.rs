@@ -1,0 +1,198 @@
+//! Makes revisions, from a spec and the Secrets that it names, and lets old ones go.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use super::{
+    Effect, Fleet, HISTORY, HubSecret, HubSecrets, Inputs, Obstacle, Snapshot, Source,
+    render::{Renderer, missing},
+    workload::{Life, Wanted, Workload, WorkloadId},
+};
+use crate::{
+    id::{Attempt, ClusterName, Digest, Revision, Uid, WorkloadKey},
+    link::{Assignment, Goal},
+    outcome::{Failure, FailureReason},
+    selector::Labels,
+    spec::WorkloadSpec,
+};
+
+/// What a spec that is not stored would ask of one cluster.
+pub struct Proposal {
+    pub cluster: ClusterName,
+    pub stage: String,
+    pub assignment: Result<Assignment, Obstacle>,
+}
+
+impl Fleet {
+    /// Asks for a new revision to be stored, if the newest is not that of the spec.
+    pub(super) fn revise(&mut self, id: WorkloadId) {
+        let workload = &self.workloads[&id];
+        let due =
+            workload.revise && workload.storing.is_none() && workload.life == Life::Live && workload.invalid.is_none();
+        let Some(wanted) = workload.wanted.as_ref().filter(|_| due) else { return };
+        let next = self.next_snapshot(&workload.key, Some(workload), wanted);
+        let workload = self.workload_mut(id);
+        (workload.revise, workload.obstacle) = (false, next.as_ref().err().cloned());
+        // The newest revision is stored again if one of its copies has gone missing.
+        if let Ok((snapshot, copies)) = next
+            && (!workload.revisions.contains_key(&snapshot.number) || !copies.is_empty())
+        {
+            self.store(id, snapshot, copies);
+        }
+    }
+
+    pub(super) fn store(&mut self, id: WorkloadId, snapshot: Arc<Snapshot>, copies: HubSecrets) {
+        let workload = self.workload_mut(id);
+        workload.storing = Some(snapshot.number);
+        let (workload, uid) = (workload.key.clone(), workload.record.uid.clone());
+        self.effects.push(Effect::StoreRevision { workload, uid, snapshot, copies });
+        self.dirty.insert(id);
+    }
+
+    /// The revision for a spec, be it the newest or a new one, and the copies of Secrets that the hub still lacks.
+    fn next_snapshot(
+        &self,
+        key: &WorkloadKey,
+        workload: Option<&Workload>,
+        wanted: &Wanted,
+    ) -> Result<(Arc<Snapshot>, HubSecrets), Obstacle> {
+        let newest = workload.and_then(Workload::newest).cloned().unwrap_or_default();
+        let stored = |name: &str| self.secrets.get(&key.namespace)?.get(name);
+        let (mut inputs, mut copies) = (Inputs { content: wanted.digest, ..Inputs::default() }, HubSecrets::new());
+        for (name, overwrite) in self.needed_secrets(wanted) {
+            let live = stored(&name).filter(|it| !it.is_copy).ok_or_else(|| Obstacle::Waiting(missing(&name)))?;
+            let last = newest.answers.sources.get(&name).and_then(|source| source.copy.clone());
+            let copy = overwrite.then(|| {
+                let unchanged =
+                    last.filter(|it| stored(it).is_some_and(|it| (&it.r#type, &it.data) == (&live.r#type, &live.data)));
+                unchanged.unwrap_or_else(|| {
+                    let owner = workload.map(|it| &it.record.uid);
+                    format!("ballast-copy-{}", Digest::of_json(&(owner, &live.version)))
+                })
+            });
+            if let Some(copy) = copy.clone().filter(|copy| stored(copy).is_none()) {
+                copies.insert(
+                    copy.clone(),
+                    Arc::new(HubSecret { is_copy: true, version: copy, ..HubSecret::clone(live) }),
+                );
+            }
+            inputs
+                .sources
+                .insert(name, Source { r#type: live.r#type.clone(), keys: live.data.keys().cloned().collect(), copy });
+        }
+        let next = newest.revise(&wanted.content, inputs).map(|mut next| {
+            next.number = next.number.max(Revision(workload.map_or(0, |it| it.highest_seen.0) + 1));
+            Arc::new(next)
+        });
+        Ok((next.unwrap_or(newest), copies))
+    }
+
+    /// The hub Secrets that the selected clusters need, and whether any overwrites with each. A cluster that lacks a
+    /// label for a Secret's name needs none here: it is refused when it is rendered.
+    fn needed_secrets(&self, wanted: &Wanted) -> BTreeMap<String, bool> {
+        let any = Labels::new();
+        let clusters: Vec<&Labels> = if wanted.content.secrets_vary() {
+            self.clusters.values().map(|it| &it.input.labels).filter(|it| wanted.clusters.matches(it)).collect()
+        } else {
+            vec![&any]
+        };
+        let mut needed = BTreeMap::new();
+        for (entry, from) in clusters.into_iter().flat_map(|labels| wanted.content.secrets_for(labels)).flatten() {
+            *needed.entry(from).or_default() |= entry.overwrite;
+        }
+        needed
+    }
+
+    /// Takes in a stored revision. Tell of the workload first.
+    pub fn add_revision(&mut self, key: &WorkloadKey, uid: &Uid, mut snapshot: Snapshot) {
+        let Some(id) = self.find(key, uid) else { return };
+        let informed = !self.is_warming_up();
+        let workload = self.workload_mut(id);
+        // Most manifests are the same from one revision to the next, and are held once.
+        let held =
+            workload.newest().map(|it| &it.content).into_iter().chain(workload.wanted.as_ref().map(|it| &it.content));
+        let held: HashMap<_, _> = held.flat_map(|it| &it.manifests).map(|it| (it.digest(), it.clone())).collect();
+        for manifest in &mut snapshot.content.manifests {
+            held.get(&manifest.digest()).inspect(|same| manifest.clone_from(same));
+        }
+        workload.has_past |= workload.storing.take().is_none();
+        workload.revise = true;
+        workload.revisions.insert(snapshot.number, Renderer::new(Arc::new(snapshot)));
+        let pruned = informed.then(|| workload.prune()).flatten();
+        self.effects.extend(pruned);
+        self.stale.insert(id);
+    }
+
+    /// The revision could not be stored this time. The controller keeps trying.
+    pub fn revision_refused(&mut self, key: &WorkloadKey, uid: &Uid, error: &str) {
+        if let Some(id) = self.find(key, uid) {
+            let failure = FailureReason::ApiUnavailable.because(format!("the hub did not store the revision: {error}"));
+            self.workload_mut(id).obstacle = Some(Obstacle::Refused(failure));
+            self.dirty.insert(id);
+        }
+    }
+
+    /// Whether that workload still waits for a revision to be stored.
+    pub fn is_storing(&self, key: &WorkloadKey, uid: &Uid) -> bool {
+        self.find(key, uid).is_some_and(|id| self.workloads[&id].storing.is_some())
+    }
+
+    fn find(&self, key: &WorkloadKey, uid: &Uid) -> Option<WorkloadId> {
+        self.ids
+            .get(key)
+            .copied()
+            .filter(|id| self.workloads[id].record.uid == *uid && self.workloads[id].life != Life::Gone)
+    }
+
+    /// Renders a spec for each cluster that it selects, in the order of its stages, and changes nothing.
+    pub fn propose(&self, key: &WorkloadKey, spec: &WorkloadSpec) -> Result<Vec<Proposal>, Failure> {
+        let workload = self.ids.get(key).map(|id| &self.workloads[id]).filter(|it| it.life != Life::Gone);
+        let (wanted, policy) = (Wanted::of(spec, &key.namespace)?, Arc::new(spec.policy()));
+        let mut secrets = self.secrets.get(&key.namespace).cloned().unwrap_or_default();
+        let mut renderer = self.next_snapshot(key, workload, &wanted).map(|(snapshot, copies)| {
+            secrets.extend(copies);
+            Renderer::new(snapshot)
+        });
+        let selected = self.clusters.iter().filter(|(_, it)| spec.clusters.matches(&it.input.labels));
+        let mut selected: Vec<_> =
+            selected.map(|(name, it)| (spec.rollout.stage_of(&it.input.labels), name, it)).collect();
+        selected.sort_by_key(|(stage, ..)| *stage);
+        let propose = |(stage, name, cluster): (usize, &ClusterName, &super::Cluster)| {
+            let assignment = renderer.as_mut().map_err(|obstacle| obstacle.clone()).and_then(|renderer| {
+                let (bundle, _) = renderer.render(&key.namespace, name, &cluster.input.labels, &secrets)?;
+                let uid = workload.map(|it| it.record.uid.clone()).unwrap_or_default();
+                Ok(Assignment {
+                    workload: key.clone(),
+                    attempt: Attempt { uid, revision: renderer.snapshot().number, retry: 0 },
+                    goal: Goal::Run(bundle),
+                    policy: policy.clone(),
+                    paused: false,
+                    approved: false,
+                    grant: None,
+                    traceparent: String::new(),
+                })
+            });
+            Proposal { cluster: name.clone(), stage: spec.rollout.stage_name(stage).into(), assignment }
+        };
+        Ok(selected.into_iter().map(propose).collect())
+    }
+}
+
+impl Workload {
+    fn prune(&mut self) -> Option<Effect> {
+        let last_good = self.targets.values().filter_map(|target| target.report.as_ref()?.last_good);
+        let granted = self.record.permits.values().map(|permit| permit.revision);
+        let in_use: BTreeSet<_> = last_good.chain(granted).chain(self.record.completed.last().copied()).collect();
+        let revisions: Vec<_> =
+            self.revisions.keys().rev().skip(HISTORY).filter(|it| !in_use.contains(it)).copied().collect();
+        let dropped: Vec<_> = revisions.iter().filter_map(|revision| self.revisions.remove(revision)).collect();
+        let kept: BTreeSet<_> = self.revisions.values().flat_map(|it| it.snapshot().copies()).collect();
+        let unused: BTreeSet<_> =
+            dropped.iter().flat_map(|it| it.snapshot().copies()).filter(|it| !kept.contains(it)).collect();
+        let (workload, uid, copies) =
+            (self.key.clone(), self.record.uid.clone(), unused.into_iter().map(Into::into).collect());
+        (!revisions.is_empty()).then_some(Effect::Prune { workload, uid, revisions, copies })
+    }
+}

@@ -1,0 +1,163 @@
+//! A workload's status. Its conditions are derived here and nowhere else.
+
+use jiff::Timestamp;
+
+use super::{
+    Fleet, Obstacle,
+    explain::{Explainer, counted},
+    target::Why,
+    workload::{Life, Workload, WorkloadId},
+};
+use crate::{
+    id::WorkloadKey,
+    outcome::{Cause, WaitReason},
+    spec::{Attention, Condition, StageState, StageStatus, TargetState, WorkloadStatus},
+};
+
+const MAX_ATTENTION: usize = 10;
+
+/// A rollout that has ended, Ready or Stalled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Conclusion {
+    pub generation: i64,
+    pub revision: u64,
+    pub ready: bool,
+}
+
+impl Conclusion {
+    pub fn of(status: &WorkloadStatus) -> Option<Self> {
+        let (generation, revision) = (status.observed_generation, status.revision);
+        let ready = status.holds("Ready", generation);
+        (ready || status.holds("Stalled", generation)).then_some(Self { generation, revision, ready })
+    }
+}
+
+impl Fleet {
+    /// None for a workload that does not exist. `previous` supplies the times of conditions that have not changed.
+    pub fn status(&self, key: &WorkloadKey, previous: &WorkloadStatus) -> Option<WorkloadStatus> {
+        let id = *self.ids.get(key)?;
+        let workload = Some(&self.workloads[&id]).filter(|workload| workload.life != Life::Gone)?;
+        let attention = self.attention(id);
+        let (reason, message) = workload.headline(attention.first());
+        let (ready, stalled) = (workload.is_ready(), workload.is_stalled());
+        let truths = [("Ready", ready), ("Reconciling", !ready && !stalled), ("Stalled", stalled)];
+        Some(WorkloadStatus {
+            observed_generation: workload.generation,
+            revision: workload.revision().0,
+            completed_revision: workload.record.completed.last().map(|revision| revision.0),
+            paused: workload.record.paused,
+            conditions: conditions(&truths, (&reason, &message), workload.generation, &previous.conditions, self.now),
+            clusters: workload.sums.into(),
+            stages: workload.stages(),
+            attention,
+        })
+    }
+
+    /// Work that is going as it should needs no attention, and listing it would cost a write for each pod.
+    fn attention(&self, id: WorkloadId) -> Vec<Attention> {
+        let targets = self.workloads[&id].targets.iter().filter(|(_, target)| target.selected && !target.share.ready);
+        let ranked = targets.filter_map(|(name, target)| {
+            let (state, why) = self.situation(id, name).state();
+            let routine = [WaitReason::Progressing, WaitReason::Settling, WaitReason::Preflight];
+            let routine = routine.iter().any(|reason| reason.as_str() == why.reason());
+            // What waits for a reason of its own says more than what waits in line behind it.
+            let rank = (state != TargetState::Failed, matches!(why, Why::Queued), state, target.stage, name);
+            (!routine).then_some(rank)
+        });
+        let mut ranked: Vec<_> = ranked.collect();
+        ranked.sort_unstable();
+        let mut explainer = Explainer::new(self);
+        let describe = |(.., name): (_, _, _, _, &crate::id::ClusterName)| {
+            let super::Standing { state, reason, object, field, message } = explainer.standing(id, name);
+            Attention { cluster: name.to_string(), state, reason: reason.into(), object, field, message }
+        };
+        ranked.into_iter().take(MAX_ATTENTION).map(describe).collect()
+    }
+}
+
+/// Each condition that holds gives the reason. So does Ready when it does not, since it is the one that people read.
+pub fn conditions(
+    truths: &[(&str, bool)],
+    (reason, message): (&str, &str),
+    generation: i64,
+    previous: &[Condition],
+    now: Timestamp,
+) -> Vec<Condition> {
+    let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
+    let condition = |&(kind, holds): &(&str, bool)| {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = previous.iter().find(|it| it.r#type == kind && it.status == status);
+        Condition {
+            r#type: kind.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: if holds || kind == "Ready" { message.into() } else { String::new() },
+            observed_generation: generation,
+            last_transition_time: unchanged.map_or(now, |it| it.last_transition_time),
+        }
+    };
+    truths.iter().map(condition).collect()
+}
+
+fn sentence(parts: &[&str]) -> String {
+    parts.iter().copied().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+}
+
+fn headline<Reason: ToString>(cause: &Cause<Reason>) -> (String, String) {
+    (cause.reason.to_string(), sentence(&[&cause.object, &cause.field, &cause.message]))
+}
+
+impl Workload {
+    pub(super) fn conclusion(&self) -> Option<Conclusion> {
+        let (generation, revision, ready) = (self.generation, self.revision().0, self.is_ready());
+        (ready || self.is_stalled()).then_some(Conclusion { generation, revision, ready })
+    }
+
+    /// The one reason that best says where the workload stands.
+    fn headline(&self, first: Option<&Attention>) -> (String, String) {
+        let sums = self.sums;
+        let progress = match self.life {
+            Life::Live => format!(
+                "revision {} is Ready in {} of {}",
+                self.revision(),
+                sums.ready,
+                counted(sums.selected, "cluster")
+            ),
+            Life::Deleting | Life::Gone => format!("leaving {}", counted(sums.selected, "cluster")),
+        };
+        let first =
+            first.map(|it| (it, (it.reason.clone(), sentence(&[&it.cluster, &it.object, &it.field, &it.message]))));
+        match (&self.invalid, self.obstacle.as_ref().filter(|_| self.life == Life::Live), first) {
+            (Some(failure), _, _) | (None, Some(Obstacle::Refused(failure)), _) => headline(failure),
+            (None, Some(Obstacle::Waiting(wait)), _) => headline(wait),
+            _ if self.is_ready() => ("Ready".into(), progress),
+            (_, _, Some((it, words))) if self.is_stalled() && it.state == TargetState::Failed => words,
+            _ if self.is_stalled() => headline(&self.explain_halt()),
+            _ if self.record.paused => headline(&WaitReason::Paused.because("`ballast resume` lets it go on")),
+            _ if sums.selected == 0 && self.life == Life::Live => {
+                ("NoClusters".into(), "spec.clusters selects no cluster".into())
+            }
+            (_, _, Some((it, words))) if sums.rolling == 0 || it.state == TargetState::Rolling => words,
+            _ => (WaitReason::Progressing.to_string(), progress),
+        }
+    }
+
+    fn stages(&self) -> Vec<StageStatus> {
+        let written = self.rollout.stages.len();
+        let shown = (0..=written).filter(|stage| *stage < written || written > 0 && self.sums_of(*stage).selected > 0);
+        let describe = |stage: usize| {
+            let name = self.rollout.stage_name(stage).to_owned();
+            let soak_until = self.soak_ends().filter(|_| stage == self.frontier);
+            let state = match stage.cmp(&self.frontier) {
+                std::cmp::Ordering::Less => StageState::Complete,
+                std::cmp::Ordering::Greater => StageState::Pending,
+                std::cmp::Ordering::Equal if soak_until.is_some() => StageState::Soaking,
+                std::cmp::Ordering::Equal if self.is_approved(stage) => StageState::Open,
+                std::cmp::Ordering::Equal => StageState::AwaitingApproval,
+            };
+            let approved_by = self.record.progress.approvals.get(&name).cloned();
+            StageStatus { name, state, clusters: self.sums_of(stage).into(), soak_until, approved_by }
+        };
+        shown.map(describe).collect()
+    }
+}

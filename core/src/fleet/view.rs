@@ -1,0 +1,152 @@
+//! The whole of what the leader knows, for the operator API and for metrics.
+
+use jiff::Timestamp;
+
+use super::{Fleet, Standing, Transition, budget::Seat, explain::Explainer, workload::Life};
+use crate::{
+    id::{ClusterName, Revision, Uid, WorkloadKey},
+    link::Preview,
+    selector::Labels,
+    spec::{Counts, WorkloadStatus},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct FleetView {
+    pub workloads: Vec<WorkloadView>,
+    pub clusters: Vec<ClusterView>,
+    pub budgets: Vec<BudgetView>,
+}
+
+#[derive(Clone, Debug)]
+pub struct WorkloadView {
+    pub key: WorkloadKey,
+    pub uid: Uid,
+    pub status: WorkloadStatus,
+    /// Of the newest revision's rollout. The controller fills it in.
+    pub traceparent: String,
+    pub targets: Vec<TargetView>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TargetView {
+    pub cluster: ClusterName,
+    pub stage: String,
+    /// The revision that it is asked to run.
+    pub revision: Option<Revision>,
+    pub standing: Standing,
+    pub last_good: Option<Revision>,
+    pub has_permit: bool,
+    pub notes: Vec<String>,
+    /// Its last few changes of state under this leader, oldest first.
+    pub timeline: Vec<Transition>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClusterView {
+    pub name: ClusterName,
+    pub labels: Labels,
+    pub paused: bool,
+    pub connected: bool,
+    /// Empty while it is not connected.
+    pub agent_version: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct BudgetView {
+    pub name: String,
+    /// Why it cannot be read.
+    pub problem: Option<String>,
+    /// Whether a window is open, or it has none.
+    pub open: bool,
+    pub next_change: Option<Timestamp>,
+    pub domains: Vec<DomainView>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DomainView {
+    pub name: String,
+    pub targets: usize,
+    pub unavailable: usize,
+    pub holders: Vec<(WorkloadKey, ClusterName)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClusterPreview {
+    pub cluster: ClusterName,
+    pub stage: String,
+    /// None if its agent is not connected, or did not answer.
+    pub preview: Option<Preview>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    pub workloads: usize,
+    pub stalled: usize,
+    pub clusters: usize,
+    pub permits: usize,
+    pub targets: Counts,
+}
+
+impl Fleet {
+    /// Only the workloads that are `visible` are shown, also among the holders of budgets.
+    pub fn view(&self, visible: impl Fn(&WorkloadKey) -> bool) -> FleetView {
+        let mut explainer = Explainer::new(self);
+        let workloads = self.ids.iter().filter(|(key, _)| visible(key)).filter_map(|(key, &id)| {
+            let (workload, status) = (&self.workloads[&id], self.status(key, &WorkloadStatus::default())?);
+            let targets =
+                workload.targets.iter().filter(|(_, target)| target.selected).map(|(name, target)| TargetView {
+                    cluster: name.clone(),
+                    stage: workload.rollout.stage_name(target.stage).into(),
+                    revision: target.goal.as_ref().map(|_| target.attempt.revision),
+                    standing: explainer.standing(id, name),
+                    last_good: target.report.as_ref().and_then(|report| report.last_good),
+                    has_permit: target.share.busy,
+                    notes: target.report.as_ref().map(|report| report.notes.clone()).unwrap_or_default(),
+                    timeline: target.timeline.iter().copied().collect(),
+                });
+            let uid = workload.record.uid.clone();
+            Some(WorkloadView { key: key.clone(), uid, status, traceparent: String::new(), targets: targets.collect() })
+        });
+        let clusters = self.clusters.iter().map(|(name, cluster)| ClusterView {
+            name: name.clone(),
+            labels: cluster.input.labels.clone(),
+            paused: cluster.input.paused,
+            connected: cluster.is_synced(),
+            agent_version: cluster.link.as_ref().map(|link| link.version.clone()).unwrap_or_default(),
+        });
+        let budgets = self.budgets.iter().zip(0..).map(|(it, budget)| {
+            let domains = it.domains.iter().zip(0..).filter(|(it, _)| it.targets + it.busy > 0).map(|(it, domain)| {
+                let holders =
+                    self.occupants(Seat { budget, domain }, true).take(it.busy).filter(|(it, _)| visible(&it.key));
+                let holders = holders.map(|(workload, name)| (workload.key.clone(), name.clone())).collect();
+                DomainView { name: it.name.clone(), targets: it.targets, unavailable: it.down, holders }
+            });
+            let problem = it.problem.as_ref().map(ToString::to_string);
+            BudgetView {
+                name: it.name.clone(),
+                problem,
+                open: it.open,
+                next_change: it.next_change,
+                domains: domains.collect(),
+            }
+        });
+        FleetView { workloads: workloads.collect(), clusters: clusters.collect(), budgets: budgets.collect() }
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut totals = Totals { clusters: self.clusters.len(), ..Totals::default() };
+        for workload in self.workloads.values() {
+            let (all, own) = (&mut totals.targets, workload.sums);
+            totals.workloads += usize::from(workload.life != Life::Gone);
+            totals.stalled += usize::from(workload.is_stalled());
+            totals.permits += own.busy;
+            all.selected += own.selected;
+            all.ready += own.ready;
+            all.rolling += own.rolling;
+            all.waiting += own.waiting;
+            all.failed += own.failed;
+            all.unreachable += own.unreachable;
+        }
+        totals
+    }
+}
