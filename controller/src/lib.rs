@@ -1,8 +1,140 @@
-//! Ballast's controller: the hub's I/O.
+//! Ballast's controller: the hub's I/O. Every decision is in `ballast_core::fleet`.
+//!
+//! - For the CLI too: [`resources`] has the four kinds, [`revisions`] their history, [`join`] invitations.
+//! - `api` and `watch` talk to the hub's API server. `lease` elects a leader, and `ledger` fences the others.
+//! - `leader` is one term of office: a single task that owns the fleet's state. `hub` is the handle to it.
+//! - `server` listens, with the certificates of `authority`. `link` serves the agents.
 
+mod api;
+mod authority;
+mod hub;
 pub mod join;
+mod leader;
+mod lease;
+mod ledger;
+mod link;
+mod metrics;
+mod pace;
 pub mod resources;
 pub mod revisions;
+mod server;
+mod watch;
+
+use std::{net::SocketAddr, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result};
+use ballast_core::spec::Span;
+use ballast_telemetry::{Readiness, Telemetry};
+use clap::Parser;
+use kube::Client;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+
+use self::{hub::Hub, lease::Elector, metrics::Metrics};
+
+/// Rolls StatefulSets out across a fleet of clusters. Finds the hub's Kubernetes API as kubectl does.
+#[derive(Clone, Debug, Parser)]
+#[command(name = "ballast-controller", version)]
+struct Options {
+    /// Where the controller keeps its lease, ledger and CA
+    #[arg(long, env = "BALLAST_NAMESPACE", default_value = "ballast-system")]
+    namespace: String,
+
+    /// Where to listen for agents and for the CLI
+    #[arg(long, env = "BALLAST_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8443")]
+    listen: SocketAddr,
+
+    /// The address at which member clusters reach --listen. Join tokens carry it
+    #[arg(long, env = "BALLAST_ADVERTISE", value_name = "HOST:PORT", value_parser = host_and_port)]
+    advertise: String,
+
+    /// A kubernetes.io/tls Secret with a CA to use, in place of one that the controller makes
+    #[arg(long, env = "BALLAST_CA_SECRET", value_name = "NAME")]
+    ca_secret: Option<String>,
+
+    /// How long an agent's certificate lasts. An agent that is away for half of it may have to join again
+    #[arg(long, env = "BALLAST_CERTIFICATE_LIFETIME", value_name = "DURATION", default_value = "8760h")]
+    certificate_lifetime: Span,
+
+    /// The controller's own pod, to label ballast.dev/leader=true while it leads, for a Service to select
+    #[arg(long, env = "BALLAST_POD_NAME", value_name = "NAME")]
+    pod_name: Option<String>,
+
+    #[command(flatten)]
+    telemetry: ballast_telemetry::Options,
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let sound = |(host, port): &(&str, &str)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok();
+    text.rsplit_once(':').filter(sound).map(|_| text.into()).ok_or("expected HOST:PORT, such as hub.example.com:8443")
+}
+
+pub fn main() -> ExitCode {
+    let options = Options::parse();
+    match tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(serve(options))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(options: Options) -> Result<()> {
+    let mut registry = Registry::with_prefix("ballast");
+    let metrics = Metrics::register(&mut registry);
+    let telemetry = Telemetry::start("ballast-controller", &options.telemetry, registry).await?;
+    let client = api::client(kube::Config::infer().await.context("cannot find the hub's Kubernetes API")?)?;
+    let ended = run(client, options, metrics, telemetry.readiness(), ballast_telemetry::terminated()).await;
+    telemetry.shutdown().await;
+    ended
+}
+
+async fn run(
+    client: Client,
+    options: Options,
+    metrics: Metrics,
+    readiness: Readiness,
+    stop: impl Future,
+) -> Result<()> {
+    let listener = TcpListener::bind(options.listen).await;
+    let listener = listener.with_context(|| format!("cannot listen on {} (--listen)", options.listen))?;
+    let address = listener.local_addr()?;
+    let mut elector = Elector::new(&client, &options, address);
+    let work = async {
+        let (authority, reload) = authority::maintain(&client, &options).await;
+        let hub = Hub::new(client.clone(), options.clone(), authority, metrics);
+        tracing::info!(%address, "listening");
+        // A standby is ready too, or a rolling update of the controller would never finish.
+        readiness.set(true);
+        tokio::select! {
+            ended = server::serve(listener, hub.clone()) => ended,
+            never = reload => match never {},
+            never = campaign(&mut elector, &hub) => match never {},
+        }
+    };
+    let ended = tokio::select! {
+        _ = stop => Ok(()),
+        ended = work => ended,
+    };
+    // The term has been dropped by now, so nothing is written after the lease is given up.
+    elector.resign().await;
+    ended
+}
+
+async fn campaign(elector: &mut Elector, hub: &Hub) -> std::convert::Infallible {
+    loop {
+        elector.acquire().await;
+        let why = tokio::select! {
+            why = elector.keep() => why,
+            Err(why) = leader::lead(hub) => why,
+        };
+        tracing::warn!("not leading: {why:#}");
+        elector.resign().await;
+        // Another replica may do better, and gets the first try.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
 
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,268 @@
+//! FleetWorkloads, with their finalizers, their revisions and the Secrets that they name.
+
+use std::{collections::HashMap, sync::Arc};
+
+use anyhow::Result;
+use ballast_core::{
+    bundle::SecretValue,
+    fleet::{HubSecret, HubSecrets, Snapshot, WorkloadInput},
+    id::{Revision, Uid, WorkloadKey},
+    outcome::{Failure, FailureReason},
+    selector::Labels,
+    spec::{DISTRIBUTE_LABEL, WorkloadStatus},
+};
+use ballast_telemetry::trace;
+use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Secret};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
+    core::Status,
+};
+use serde_json::json;
+use tracing::Instrument;
+
+use super::{Leader, rollout_trace, status::Publication};
+use crate::{
+    api,
+    resources::{FINALIZER, FleetWorkload, TRACEPARENT_ANNOTATION, uid_of},
+    revisions::{self, OWNER_LABEL},
+    watch::{self, Change, Watched},
+};
+
+/// The value of the distribute label on Ballast's own copies, so that one watch sees both.
+const COPY: &str = "copy";
+/// A copy is always Opaque, so that no other controller takes an interest in it.
+const TYPE_ANNOTATION: &str = "ballast.dev/type";
+
+pub(super) fn distributed() -> ListParams {
+    ListParams::default().labels(&format!("{DISTRIBUTE_LABEL} in (true,{COPY})"))
+}
+
+pub(super) struct Tracked {
+    pub uid: Uid,
+    /// The generation, the labels and whether it is being deleted, as the fleet last heard them.
+    told: (i64, Labels, bool),
+    traceparent: String,
+    finalizers: Vec<String>,
+    setting_finalizer: bool,
+    /// One of its revisions cannot be read, so nothing can safely be done with it.
+    damage: Option<Failure>,
+    pub publication: Publication,
+}
+
+impl Leader {
+    pub(super) fn workload_changed(&mut self, change: Change<FleetWorkload>) {
+        let workload = match change {
+            Change::Applied(workload) => workload,
+            Change::Deleted(namespace, name) => {
+                let key = WorkloadKey::new(&namespace, &name);
+                self.workloads.remove(&key);
+                return self.fleet.remove_workload(&key);
+            }
+        };
+        let (key, uid) = (workload.key(), uid_of(&workload.metadata));
+        let deleting = workload.metadata.deletion_timestamp.is_some();
+        let told = (workload.metadata.generation.unwrap_or(0), workload.labels().clone(), deleting);
+        let known = self.workloads.remove(&key).filter(|known| known.uid == uid);
+        let is_news = known.as_ref().is_none_or(|known| known.told != told);
+        let mut tracked = known.unwrap_or_else(|| Tracked {
+            uid: uid.clone(),
+            told: told.clone(),
+            traceparent: String::new(),
+            finalizers: Vec::new(),
+            setting_finalizer: false,
+            damage: None,
+            publication: Publication::new(workload.status.clone().unwrap_or_default()),
+        });
+        (tracked.told, tracked.finalizers) = (told, workload.finalizers().to_vec());
+        tracked.traceparent = workload.annotations().get(TRACEPARENT_ANNOTATION).cloned().unwrap_or_default();
+        if is_news {
+            let spec = tracked.damage.clone().map_or_else(|| workload.checked_spec(), Err);
+            self.fleet.set_workload(tracked.input(&key, spec, workload.status.unwrap_or_default()));
+        }
+        self.workloads.insert(key.clone(), tracked);
+        self.set_finalizer(key, uid, true);
+    }
+
+    /// Adds the finalizer to a live workload, or takes it off a deleted one.
+    pub(super) fn set_finalizer(&mut self, key: WorkloadKey, uid: Uid, wanted: bool) {
+        let Some(tracked) = self.workloads.get_mut(&key).filter(|it| it.uid == uid && it.told.2 != wanted) else {
+            return;
+        };
+        let place = tracked.finalizers.iter().position(|it| it == FINALIZER);
+        // Each patch fails, rather than touch another's finalizer, if the list is not as it was last seen.
+        let test = |path: &str, value| json!({"op": "test", "path": format!("/metadata/{path}"), "value": value});
+        let edits = match place {
+            None if !wanted || tracked.setting_finalizer => return,
+            Some(_) if wanted => return,
+            Some(at) => [
+                test(&format!("finalizers/{at}"), json!(FINALIZER)),
+                json!({"op": "remove", "path": format!("/metadata/finalizers/{at}")}),
+            ],
+            None => {
+                let old = Some(&tracked.finalizers).filter(|it| !it.is_empty());
+                let new: Vec<_> = tracked.finalizers.iter().map(String::as_str).chain([FINALIZER]).collect();
+                [test("finalizers", json!(old)), json!({"op": "add", "path": "/metadata/finalizers", "value": new})]
+            }
+        };
+        tracked.setting_finalizer = true;
+        let patch = json!([test("uid", json!(uid)), edits[0], edits[1]]);
+        let (api, name) = (Api::<FleetWorkload>::namespaced(self.hub.client(), &key.namespace), key.name.clone());
+        let write = async move {
+            let (params, patch) = (PatchParams::default(), Patch::<()>::Json(serde_json::from_value(patch)?));
+            api::call_unless(Status::is_not_found, api.patch_metadata(&name, &params, &patch)).await
+        };
+        // Whatever came of it, the watch has had time to show that when this looks again.
+        self.write(write, move |leader, result| {
+            if let Err(error) = result {
+                tracing::warn!(workload = %key, "cannot change the finalizer yet: {}", api::describe(&error));
+            }
+            leader.later(move |leader| {
+                leader.workloads.entry(key.clone()).and_modify(|tracked| tracked.setting_finalizer = false);
+                leader.set_finalizer(key, uid, wanted);
+            });
+        });
+    }
+
+    pub(super) fn secret_changed(&mut self, change: Change<Secret>) {
+        match change {
+            Change::Applied(secret) => {
+                let (namespace, name) = (secret.namespace().unwrap_or_default(), secret.name_any());
+                self.fleet.set_secret(&namespace, &name, Some(Arc::new(hub_secret(&secret))));
+            }
+            Change::Deleted(namespace, name) => self.fleet.set_secret(&namespace, &name, None),
+        }
+    }
+
+    /// Only the leader writes revisions, so it reads them once and needs no watch.
+    pub(super) async fn load_revisions(&mut self) {
+        let (api, ours) =
+            (Api::<ControllerRevision>::all(self.hub.client()), ListParams::default().labels(OWNER_LABEL));
+        let owners: HashMap<_, _> = self.workloads.iter().map(|(key, it)| (it.uid.clone(), key.clone())).collect();
+        // Each is decoded as its page comes, since a revision is many times larger as a tree of JSON.
+        let decode = |stored: ControllerRevision| {
+            let (uid, key) = owners.get_key_value(stored.labels().get(OWNER_LABEL)?.as_str())?;
+            (stored.namespace()? == *key.namespace).then(|| (key, uid, revisions::decode(&stored)))
+        };
+        let (found, _) = api::persist("list the revisions", || watch::list(&api, &ours, decode)).await;
+        for (key, uid, snapshot) in found.into_iter().flatten() {
+            match (snapshot, self.workloads.get_mut(key)) {
+                (Ok(snapshot), _) => self.fleet.add_revision(key, uid, snapshot),
+                (Err(error), Some(tracked)) => {
+                    let damage = FailureReason::InvalidSpec.because(format!("the ControllerRevision {error:#}"));
+                    tracked.damage = Some(damage.clone());
+                    self.fleet.set_workload(tracked.input(key, Err(damage), WorkloadStatus::default()));
+                }
+                (Err(_), None) => {}
+            }
+        }
+    }
+
+    pub(super) fn store_revision(&mut self, key: WorkloadKey, uid: Uid, snapshot: Arc<Snapshot>, copies: HubSecrets) {
+        let revision = snapshot.number.0;
+        let span = tracing::info_span!(parent: None, "render", workload = %key, revision);
+        trace::set_parent(&span, &rollout_trace(&uid, revision));
+        self.workloads.get(&key).inspect(|tracked| trace::link(&span, &tracked.traceparent));
+        let client = self.hub.client();
+        let write = async move { (store(client, &key, &uid, &snapshot, &copies).await, key, uid, snapshot, copies) };
+        self.write(write.instrument(span), |leader, (result, key, uid, snapshot, copies)| match result {
+            Ok(stored) => {
+                copies.into_iter().for_each(|(name, copy)| leader.fleet.set_secret(&key.namespace, &name, Some(copy)));
+                leader.fleet.add_revision(&key, &uid, stored);
+            }
+            Err(error) => {
+                let (why, refused) = (api::describe(&error), api::is(&error, |it| (400..429).contains(&it.code)));
+                tracing::warn!(workload = %key, "cannot store a revision yet: {why}");
+                if refused {
+                    leader.fleet.revision_refused(&key, &uid, &why);
+                }
+                leader.later(move |leader| {
+                    if leader.fleet.is_storing(&key, &uid) {
+                        leader.store_revision(key, uid, snapshot, copies);
+                    }
+                });
+            }
+        });
+    }
+
+    pub(super) fn prune(&mut self, key: &WorkloadKey, uid: &Uid, old: &[Revision], copies: Vec<String>) {
+        for &number in old {
+            self.delete::<ControllerRevision>(&key.namespace, revisions::name(key, uid, number));
+        }
+        copies.into_iter().for_each(|copy| self.delete::<Secret>(&key.namespace, copy));
+    }
+
+    pub(super) fn delete<K: Watched<Scope = k8s_openapi::NamespaceResourceScope>>(
+        &mut self,
+        namespace: &str,
+        name: String,
+    ) {
+        let api = Api::<K>::namespaced(self.hub.client(), namespace);
+        self.insist(format!("delete the {} {namespace}/{name}", K::kind(&())), move || {
+            let (api, name) = (api.clone(), name.clone());
+            async move {
+                api::call_unless(Status::is_not_found, api.delete(&name, &DeleteParams::default())).await.map(drop)
+            }
+        });
+    }
+}
+
+impl Tracked {
+    fn input(
+        &self,
+        key: &WorkloadKey,
+        spec: Result<ballast_core::spec::WorkloadSpec, Failure>,
+        status: WorkloadStatus,
+    ) -> WorkloadInput {
+        let (generation, labels, deleting) = self.told.clone();
+        WorkloadInput { key: key.clone(), uid: self.uid.clone(), generation, labels, deleting, spec, status }
+    }
+}
+
+fn hub_secret(secret: &Secret) -> HubSecret {
+    let is_copy = secret.labels().get(DISTRIBUTE_LABEL).is_some_and(|value| value == COPY);
+    let r#type = if is_copy { secret.annotations().get(TYPE_ANNOTATION) } else { secret.type_.as_ref() };
+    let values = secret.data.iter().flatten();
+    HubSecret {
+        version: match is_copy {
+            true => secret.name_any(),
+            false => format!("{}/{}", uid_of(&secret.metadata), secret.resource_version().unwrap_or_default()),
+        },
+        is_copy,
+        r#type: r#type.cloned().unwrap_or("Opaque".into()),
+        data: values
+            .map(|(key, value)| (key.clone(), SecretValue(json!(value).as_str().unwrap_or_default().into())))
+            .collect(),
+    }
+}
+
+/// Gives what is stored under the snapshot's number, which is another's if an earlier write got there first.
+async fn store(
+    client: Client,
+    key: &WorkloadKey,
+    uid: &Uid,
+    snapshot: &Snapshot,
+    copies: &HubSecrets,
+) -> Result<Snapshot> {
+    let params = PostParams::default();
+    for (name, copy) in copies {
+        let mut secret = Secret {
+            metadata: revisions::owned_by(key, uid, name.clone()),
+            immutable: Some(true),
+            data: Some(serde_json::from_value(json!(copy.data))?),
+            ..Secret::default()
+        };
+        secret.labels_mut().insert(DISTRIBUTE_LABEL.into(), COPY.into());
+        secret.annotations_mut().insert(TYPE_ANNOTATION.into(), copy.r#type.clone());
+        let secrets = Api::<Secret>::namespaced(client.clone(), &key.namespace);
+        api::call_unless(Status::is_already_exists, secrets.create(&params, &secret)).await?;
+    }
+    let (api, revision) = (Api::namespaced(client, &key.namespace), revisions::encode(key, uid, snapshot));
+    let stored = match api::call_unless(Status::is_already_exists, api.create(&params, &revision)).await? {
+        Some(stored) => stored,
+        None => api::call(api.get(&revision.name_any())).await?,
+    };
+    tracing::info!("stored a revision");
+    // Read back, so that this leader deploys exactly what the next one will.
+    revisions::decode(&stored)
+}

@@ -1,0 +1,189 @@
+//! One cluster's stream, from its Hello to its end.
+//!
+//! The agent is not trusted. It speaks only for the cluster that its certificate names; it has one message with the
+//! leader at a time; and when it sends too much it is read more slowly, which holds up nobody else.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use ballast_core::{
+    bundle::Bundle,
+    id::{ClusterName, Digest, WorkloadKey},
+    link::{Goal, Report},
+    outcome::{Cause, Outcome},
+};
+use ballast_proto::{
+    PROTOCOL, encode_assignment, held_after_hello,
+    wire::{self, FromAgent, FromHub, from_agent::Message as Up, from_hub::Message as Down},
+};
+use futures::{StreamExt, stream::BoxStream};
+use prost::Message;
+use tonic::{Status, Streaming};
+
+use super::outbox::{Letter, Outbox};
+use crate::{
+    authority::Member,
+    hub::{Hub, Term},
+    pace::Pace,
+};
+
+const HELLO_DEADLINE: Duration = Duration::from_secs(10);
+const REPORTS_PER_SECOND: u32 = 500;
+const REPORT_BURST: u32 = 5000;
+const MAX_REPORTS_PER_MESSAGE: usize = 1000;
+const MAX_REPORT_BYTES: usize = 1 << 20;
+const MAX_HELD_BUNDLES: usize = 10_000;
+const MAX_NOTES: usize = 20;
+
+pub async fn open(
+    hub: &Hub,
+    member: Member,
+    mut incoming: Streaming<FromAgent>,
+) -> Result<BoxStream<'static, Result<FromHub, Status>>, Status> {
+    let (term, asked) = (hub.term()?, member.clone());
+    term.ask(move |leader| leader.authorize(&asked)).await??;
+    let first = tokio::time::timeout(HELLO_DEADLINE, incoming.message()).await;
+    let first = first.map_err(|_| Status::deadline_exceeded("no Hello came"))??;
+    let Some(Up::Hello(mut hello)) = first.and_then(|first| first.message) else {
+        return Err(Status::invalid_argument("a stream must open with Hello"));
+    };
+    clip(&mut hello.agent_version, 64);
+    clip(&mut hello.instance, 64);
+    if hello.protocol != PROTOCOL {
+        let (theirs, version) = (hello.protocol, &hello.agent_version);
+        let why = format!(
+            "the agent ({version:?}) speaks protocol {theirs} and the controller {PROTOCOL}; upgrade the older"
+        );
+        tracing::warn!(cluster = %member.cluster, "{why}");
+        return Err(Status::failed_precondition(why));
+    }
+    let named = std::mem::take(&mut hello.bundles).into_iter().take(MAX_HELD_BUNDLES).map(TryInto::try_into);
+    let mut held = Held { named: named.collect::<Result<_, _>>()?, sent: HashMap::new() };
+    held.named.retain(|workload, _| workload.name.len().max(workload.namespace.len()) <= 63);
+
+    let (cluster, outbox) = (member.cluster.clone(), Arc::new(Outbox::default()));
+    // Made first, so that the session ends even if this call is dropped while the leader is opening it.
+    let session = Session { term: term.clone(), cluster: cluster.clone(), outbox: outbox.clone() };
+    let given = outbox.clone();
+    let epoch = term.ask(move |leader| leader.connect(&member, hello, given)).await??;
+    let welcome = wire::Welcome {
+        protocol: PROTOCOL,
+        controller_version: env!("CARGO_PKG_VERSION").into(),
+        epoch,
+        cluster: cluster.to_string(),
+        ca_bundle: hub.authority().bundle.clone(),
+    };
+    tokio::spawn(async move {
+        let ended = session.outbox.closed.run_until_cancelled(session.listen(incoming)).await;
+        ended.and_then(Result::err).into_iter().for_each(|why| session.outbox.close(why));
+    });
+
+    let letters = futures::stream::unfold((outbox, held), |(outbox, mut held)| async move {
+        let message = outbox.next().await.map(|letter| held.encode(letter).into());
+        Some((message, (outbox, held)))
+    });
+    Ok(futures::stream::iter([Ok(Down::Welcome(welcome).into())]).chain(letters).boxed())
+}
+
+struct Session {
+    term: Term,
+    cluster: ClusterName,
+    outbox: Arc<Outbox>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.outbox.close(Status::unavailable("the stream has ended"));
+        let (term, cluster, outbox) = (self.term.clone(), self.cluster.clone(), self.outbox.clone());
+        // A term that is over has no session to end.
+        tokio::spawn(async move { term.ask(move |leader| leader.disconnect(&cluster, &outbox)).await.ok() });
+    }
+}
+
+impl Session {
+    async fn listen(&self, mut incoming: Streaming<FromAgent>) -> Result<(), Status> {
+        let mut pace = Pace::new(REPORTS_PER_SECOND, REPORT_BURST);
+        while let Some(message) = incoming.message().await? {
+            let size = message.encoded_len();
+            let (reports, synced) = match message.message {
+                Some(Up::Reports(wire::Reports { reports })) => (read(reports)?, false),
+                Some(Up::Synced(_)) => (Vec::new(), true),
+                Some(Up::Previewed(previewed)) => {
+                    let (id, preview) = previewed.try_into()?;
+                    self.outbox.previewed(id, preview);
+                    (Vec::new(), false)
+                }
+                Some(Up::Hello(_)) => return Err(Status::invalid_argument("a stream has only one Hello")),
+                // A newer agent may say things that this controller need not understand.
+                None => (Vec::new(), false),
+            };
+            pace.spend((reports.len().max(1) + size / 8192).try_into().unwrap_or(u32::MAX));
+            let (cluster, outbox) = (self.cluster.clone(), self.outbox.clone());
+            self.term.ask(move |leader| leader.hear(&cluster, &outbox, reports, synced)).await?;
+            if let Some(next) = pace.blocked_until() {
+                tokio::time::sleep_until(next).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read(reports: Vec<wire::Report>) -> Result<Vec<Report>, Status> {
+    if reports.len() > MAX_REPORTS_PER_MESSAGE || reports.iter().any(|it| it.encoded_len() > MAX_REPORT_BYTES) {
+        let limits = format!("at most {MAX_REPORTS_PER_MESSAGE} reports of {MAX_REPORT_BYTES} bytes fit in a message");
+        return Err(Status::resource_exhausted(limits));
+    }
+    let read = |report: wire::Report| {
+        let mut report = Report::try_from(report)?;
+        match &mut report.outcome {
+            Outcome::Done => {}
+            Outcome::Waiting(wait) => clip_cause(wait),
+            Outcome::Failed(failure, _) => clip_cause(failure),
+        }
+        report.notes.truncate(MAX_NOTES);
+        report.notes.iter_mut().for_each(|note| clip(note, 1024));
+        Ok(report)
+    };
+    reports.into_iter().map(read).collect()
+}
+
+fn clip_cause<Reason>(cause: &mut Cause<Reason>) {
+    clip(&mut cause.object, 320);
+    clip(&mut cause.field, 320);
+    clip(&mut cause.message, 2048);
+}
+
+fn clip(text: &mut String, bytes: usize) {
+    text.truncate(text.floor_char_boundary(bytes));
+    text.shrink_to_fit();
+}
+
+/// The bundles that the agent has, whose manifests need not be sent again.
+struct Held {
+    named: HashMap<WorkloadKey, Digest>,
+    sent: HashMap<WorkloadKey, Arc<Bundle>>,
+}
+
+impl Held {
+    fn encode(&mut self, letter: Letter) -> Down {
+        match letter {
+            Letter::Assign(assignment) => {
+                let (named, sent) = (self.named.remove(&assignment.workload), self.sent.remove(&assignment.workload));
+                let Goal::Run(bundle) = &assignment.goal else {
+                    return Down::Assignment(encode_assignment(&assignment, None));
+                };
+                let held = sent.or_else(|| held_after_hello(bundle, named?));
+                self.sent.insert(assignment.workload.clone(), bundle.clone());
+                Down::Assignment(encode_assignment(&assignment, held.as_deref()))
+            }
+            Letter::Forget(workload) => {
+                self.named.remove(&workload);
+                self.sent.remove(&workload);
+                Down::Forget((&workload).into())
+            }
+            Letter::Preview(id, assignment) => Down::PreviewRequest(wire::PreviewRequest {
+                id,
+                assignment: Some(encode_assignment(&assignment, None)),
+            }),
+        }
+    }
+}
