@@ -2,6 +2,9 @@
 # Unless set, it is the host of the ingress or route on port 443, or else the Service's name inside the hub.
 advertise: ""
 
+# A kubernetes.io/tls Secret with a CA, in place of the one that the controller makes.
+caSecret: ""
+
 # One leads, and the others stand by.
 replicas: 2
 

@@ -30,7 +30,13 @@ spec:
           args:
             - "--listen={{ include "ballast.anyAddress" . }}:8443"
             - {{ include "controller.address" . | print "--advertise=" | quote }}
+            {{- with .Values.caSecret }}
+            - {{ print "--ca-secret=" . | quote }}
+            {{- end }}
           env:
+            - name: BALLAST_POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
             {{- include "ballast.env" . | nindent 12 }}
           ports:
             - {name: grpc, containerPort: 8443}

@@ -15,6 +15,8 @@ spec:
   {{- end }}
   selector:
     {{- include "ballast.selector" . | nindent 4 }}
+    # A standby is Ready, but serves nobody.
+    ballast.dev/leader: "true"
   ports:
     - name: tls
       port: {{ .Values.service.port }}
