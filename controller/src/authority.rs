@@ -22,15 +22,15 @@ use rcgen::{
     KeyUsagePurpose, PublicKeyData, SerialNumber,
 };
 use rustls::{
-    RootCertStore, ServerConfig,
+    ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
 };
 use tokio::sync::watch::{Receiver, channel};
 use x509_parser::{prelude::ASN1Time, x509::AttributeTypeAndValue};
 
 use crate::{
     Options, api,
+    clients::Clients,
     watch::{self, Change, Update},
 };
 
@@ -51,7 +51,7 @@ pub struct Member {
 
 impl Member {
     /// The certificate must have been verified.
-    pub fn of(certificate: &[u8]) -> Option<Self> {
+    fn of(certificate: &[u8]) -> Option<Self> {
         fn text<'a>(mut values: impl Iterator<Item = &'a AttributeTypeAndValue<'a>>) -> Option<&'a str> {
             values.next()?.as_str().ok()
         }
@@ -74,6 +74,7 @@ pub struct Authority {
     /// Every trusted CA in PEM, the signing one first.
     pub bundle: String,
     pub tls: Arc<ServerConfig>,
+    members: Clients,
 }
 
 fn params(subject: &[(DnType, &str)], lifetime: Duration) -> Result<CertificateParams> {
@@ -122,10 +123,7 @@ impl Authority {
         let issuer = Issuer::from_ca_cert_der(&ca, key)?;
 
         let others: String = blocks(&text("ca.crt").unwrap_or_default()).filter(|block| *block != signer).collect();
-        let (bundle, mut roots) = (signer + &others, RootCertStore::empty());
-        for certificate in CertificateDer::pem_slice_iter(bundle.as_bytes()) {
-            roots.add(certificate?)?;
-        }
+        let bundle = signer + &others;
 
         // The server's key never leaves this process, so its certificate may last as long.
         let server_key = KeyPair::generate()?;
@@ -135,16 +133,20 @@ impl Authority {
         let chain = vec![server.signed_by(&server_key, &issuer)?.der().clone(), ca];
 
         // Joining and the operator API need no client certificate. Each service checks for itself.
-        let clients =
-            WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).allow_unauthenticated().build()?;
+        let members = Clients::signed_by(&bundle)?;
         let mut tls = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&rustls::version::TLS13])?
-            .with_client_cert_verifier(clients)
+            .with_client_cert_verifier(members.handshake())
             .with_single_cert(chain, PrivateKeyDer::Pkcs8(server_key.serialize_der().into()))?;
         tls.alpn_protocols = vec![b"h2".into()];
         // A resumed session would skip the check of a certificate that has since expired.
         tls.send_tls13_tickets = 0;
-        Ok(Self { issuer, bundle, tls: Arc::new(tls) })
+        Ok(Self { issuer, bundle, tls: Arc::new(tls), members })
+    }
+
+    /// The cluster that a client's chain names, if a trusted CA has signed it.
+    pub fn member(&self, chain: &[CertificateDer<'_>]) -> Option<Member> {
+        Member::of(self.members.vouch_for(chain)?)
     }
 
     /// A client certificate in PEM.

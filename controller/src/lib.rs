@@ -3,10 +3,12 @@
 //! - For the CLI too: [`resources`] has the four kinds, [`revisions`] their history, [`join`] invitations.
 //! - `api` and `watch` talk to the hub's API server. `lease` elects a leader, and `ledger` fences the others.
 //! - `leader` is one term of office: a single task that owns the fleet's state. `hub` is the handle to it.
-//! - `server` listens, with the certificates of `authority`. `link` serves the agents.
+//! - `server` listens, with the certificates of `authority`; `clients` checks callers' own.
+//! - `link` serves the agents, `operator` the CLI.
 
 mod api;
 mod authority;
+mod clients;
 mod hub;
 pub mod join;
 mod leader;
@@ -14,6 +16,7 @@ mod lease;
 mod ledger;
 mod link;
 mod metrics;
+mod operator;
 mod pace;
 pub mod resources;
 pub mod revisions;

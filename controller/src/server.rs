@@ -14,17 +14,17 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{service::Routes, transport::Server};
 
-use crate::{hub::Hub, link::LinkService};
+use crate::{hub::Hub, link::LinkService, operator};
 
 const MAX_HANDSHAKES: usize = 4096;
 const MAX_STREAMS_PER_CONNECTION: u32 = 16;
 /// For the one call of the link that anyone may make.
 const MAX_JOIN_BYTES: usize = 16 << 10;
 
-/// Every service is added here. A client certificate is optional, so each must check who is calling.
+/// Every service is added here. A client certificate is optional and may be anyone's, so each must check who is calling.
 fn routes(hub: &Hub) -> Routes {
     let link = LinkServer::new(LinkService::new(hub.clone())).max_encoding_message_size(MAX_MESSAGE_BYTES);
-    let routes = Routes::new(link.clone().max_decoding_message_size(MAX_MESSAGE_BYTES));
+    let routes = operator::mount(Routes::new(link.clone().max_decoding_message_size(MAX_MESSAGE_BYTES)), hub);
     let small = link.max_decoding_message_size(MAX_JOIN_BYTES);
     let router = routes.into_axum_router().route_service("/ballast.v1alpha1.Link/Join", small.clone());
     router.route_service("/ballast.v1alpha1.Link/Renew", small).into()

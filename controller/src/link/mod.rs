@@ -39,8 +39,8 @@ impl LinkService {
     }
 }
 
-fn caller<T>(request: &Request<T>) -> Result<Member, Status> {
-    let member = request.peer_certs().and_then(|chain| Member::of(chain.first()?));
+fn caller<T>(hub: &Hub, request: &Request<T>) -> Result<Member, Status> {
+    let member = request.peer_certs().and_then(|chain| hub.authority().member(&chain));
     member.ok_or_else(|| Status::unauthenticated("this call needs a cluster's certificate"))
 }
 
@@ -53,12 +53,12 @@ impl Link for LinkService {
     }
 
     async fn renew(&self, request: Request<wire::RenewRequest>) -> Result<Response<wire::Identity>, Status> {
-        let member = caller(&request);
+        let member = caller(&self.hub, &request);
         self.answer("renew", async { self.reissue(member?, &request.get_ref().csr).await }.await)
     }
 
     async fn sync(&self, request: Request<Streaming<wire::FromAgent>>) -> Result<Response<Self::SyncStream>, Status> {
-        let member = caller(&request);
+        let member = caller(&self.hub, &request);
         self.answer("sync", async { stream::open(&self.hub, member?, request.into_inner()).await }.await)
     }
 }

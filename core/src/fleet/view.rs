@@ -1,5 +1,7 @@
 //! The whole of what the leader knows, for the operator API and for metrics.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use jiff::Timestamp;
 
 use super::{Fleet, Standing, Transition, budget::Seat, explain::Explainer, workload::Life};
@@ -67,6 +69,8 @@ pub struct DomainView {
     pub name: String,
     pub targets: usize,
     pub unavailable: usize,
+    /// How many hold a permit, visible or not.
+    pub held: usize,
     pub holders: Vec<(WorkloadKey, ClusterName)>,
 }
 
@@ -119,7 +123,7 @@ impl Fleet {
                 let holders =
                     self.occupants(Seat { budget, domain }, true).take(it.busy).filter(|(it, _)| visible(&it.key));
                 let holders = holders.map(|(workload, name)| (workload.key.clone(), name.clone())).collect();
-                DomainView { name: it.name.clone(), targets: it.targets, unavailable: it.down, holders }
+                DomainView { name: it.name.clone(), targets: it.targets, unavailable: it.down, held: it.busy, holders }
             });
             let problem = it.problem.as_ref().map(ToString::to_string);
             BudgetView {
@@ -131,6 +135,11 @@ impl Fleet {
             }
         });
         FleetView { workloads: workloads.collect(), clusters: clusters.collect(), budgets: budgets.collect() }
+    }
+
+    /// Each namespace that has a workload.
+    pub fn namespaces(&self) -> BTreeSet<Arc<str>> {
+        self.ids.keys().map(|key| key.namespace.clone()).collect()
     }
 
     pub fn totals(&self) -> Totals {

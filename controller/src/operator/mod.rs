@@ -1,0 +1,183 @@
+//! The operator API: the live state of every target, and forecasts of a change. It changes nothing.
+//!
+//! - `access` asks the hub who is calling, and what they may see.
+//! - `fleet` and `forecast` make the two answers.
+
+mod access;
+mod fleet;
+mod forecast;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use ballast_core::id::WorkloadKey;
+use ballast_proto::wire::{
+    self, Fleet, Forecast, PlanRequest, WatchRequest,
+    operator_api_server::{OperatorApi, OperatorApiServer},
+    watch_request::Subject,
+};
+use futures::{StreamExt, stream::BoxStream};
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{Instant, sleep_until, timeout, timeout_at},
+};
+use tonic::{Request, Response, Status, service::Routes};
+
+use self::access::{Caller, Right};
+use crate::{
+    hub::Hub,
+    resources::{FleetBudget, FleetCluster, FleetWorkload},
+};
+
+/// How long a right that was taken away may still be used.
+const WATCH_LIFETIME: Duration = Duration::from_mins(2);
+const LEAST_PAUSE: Duration = Duration::from_millis(200);
+/// A watcher pauses this many times as long as its last view took, so that it cannot keep the leader from its work.
+const PAUSE_FACTOR: u32 = 20;
+/// Anyone may call, and each check costs the hub a request.
+const MOST_CHECKS: usize = 8;
+const TURN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Adds the operator API, health and reflection. The last two tell nothing of the fleet, and are open to all.
+pub(crate) fn mount(routes: Routes, hub: &Hub) -> Routes {
+    let reflection = tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(wire::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        .build_v1()
+        .expect("the descriptors are made by the build");
+    let operator = OperatorApiServer::new(Service { hub: hub.clone(), checks: Semaphore::new(MOST_CHECKS) });
+    routes.add_service(operator).add_service(reflection).add_service(tonic_health::server::health_reporter().1)
+}
+
+struct Service {
+    hub: Hub,
+    checks: Semaphore,
+}
+
+impl Service {
+    async fn caller<T>(&self, request: &Request<T>) -> Result<Caller, Status> {
+        let chain = request.peer_certs().unwrap_or_default();
+        let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
+        let token =
+            header.and_then(|it| it.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        let turn = timeout(TURN_TIMEOUT, self.checks.acquire()).await;
+        let _turn = turn.map_err(|_| Status::resource_exhausted("too many callers are waiting to be checked"))?;
+        Caller::identify(self.hub.client(), &chain, token.map(|(_, token)| token)).await
+    }
+}
+
+#[tonic::async_trait]
+impl OperatorApi for Service {
+    type WatchStream = BoxStream<'static, Result<Fleet, Status>>;
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        let (mut caller, request) = (self.caller(&request).await?, request.into_inner());
+        let (namespace, name) = (request.namespace.as_str(), request.name.as_str());
+        match (request.subject(), namespace, name) {
+            (Subject::Clusters, _, _) => caller.must(Right::to::<FleetCluster>("list", "", "")).await?,
+            (_, "", "") => {}
+            (_, "", _) => return Err(Status::invalid_argument("a workload's name needs its namespace")),
+            (_, _, "") => caller.must(Right::to::<FleetWorkload>("list", namespace, "")).await?,
+            (_, _, _) => caller.must(Right::to::<FleetWorkload>("get", namespace, name)).await?,
+        }
+        let (hub, now) = (self.hub.clone(), Instant::now());
+        let watcher = Watcher {
+            changes: hub.changes(),
+            hub,
+            caller,
+            request,
+            sent: None,
+            resume: now,
+            end: now + WATCH_LIFETIME,
+        };
+        let updates =
+            futures::stream::try_unfold(watcher, async |mut it| Ok(it.next().await?.map(|fleet| (fleet, it))));
+        Ok(Response::new(updates.boxed()))
+    }
+
+    async fn plan(&self, request: Request<PlanRequest>) -> Result<Response<Forecast>, Status> {
+        let mut caller = self.caller(&request).await?;
+        let workload: FleetWorkload = serde_json::from_str(&request.get_ref().workload)
+            .map_err(|error| Status::invalid_argument(format!("this is not a FleetWorkload: {error}")))?;
+        let WorkloadKey { namespace, name } = workload.key();
+        if namespace.is_empty() || name.is_empty() {
+            return Err(Status::invalid_argument("the workload needs a name and a namespace"));
+        }
+        caller.must(Right::to::<FleetWorkload>("update", &namespace, &name)).await?;
+        let invalid = |failure: ballast_core::outcome::Failure| Status::invalid_argument(failure.to_string());
+        let spec = workload.checked_spec().map_err(invalid)?;
+        let groups = forecast::groups(&spec, self.hub.preview(&workload).await?.map_err(invalid)?);
+        Ok(Response::new(Forecast { namespace: namespace.to_string(), name: name.to_string(), groups }))
+    }
+}
+
+/// One stream. A slow reader gets fewer views, and never a queue of them.
+struct Watcher {
+    hub: Hub,
+    changes: watch::Receiver<()>,
+    caller: Caller,
+    request: WatchRequest,
+    sent: Option<Fleet>,
+    resume: Instant,
+    end: Instant,
+}
+
+impl Watcher {
+    async fn next(&mut self) -> Result<Option<Fleet>, Status> {
+        loop {
+            if self.sent.is_some() {
+                sleep_until(self.resume).await;
+                if Instant::now() >= self.end
+                    || !matches!(timeout_at(self.end, self.changes.changed()).await, Ok(Ok(())))
+                {
+                    return Ok(None);
+                }
+            }
+            let fleet = Some(self.look().await?);
+            if fleet != self.sent {
+                self.sent.clone_from(&fleet);
+                return Ok(fleet);
+            }
+        }
+    }
+
+    async fn look(&mut self) -> Result<Fleet, Status> {
+        let (subject, name) = (self.request.subject(), self.request.name.clone());
+        let namespaces = self.namespaces().await?;
+        let visible = move |key: &WorkloadKey| {
+            namespaces.as_ref().is_none_or(|it| it.contains(&key.namespace)) && (name.is_empty() || *key.name == name)
+        };
+        let began = Instant::now();
+        let view = self.hub.view(visible).await?;
+        let workloads = view.workloads.into_iter().map(|it| fleet::workload(it, &self.request)).collect();
+        self.resume = Instant::now() + LEAST_PAUSE.max(began.elapsed() * PAUSE_FACTOR);
+
+        let mut answer = Fleet { workloads, ..Fleet::default() };
+        if subject != Subject::Unspecified && self.caller.may(Right::to::<FleetCluster>("list", "", "")).await? {
+            answer.clusters = view.clusters.into_iter().map(fleet::cluster).collect();
+        }
+        if subject == Subject::Everything && self.caller.may(Right::to::<FleetBudget>("list", "", "")).await? {
+            answer.budgets = view.budgets.into_iter().map(fleet::budget).collect();
+        }
+        Ok(answer)
+    }
+
+    /// Those whose workloads are shown. None for all.
+    async fn namespaces(&mut self) -> Result<Option<HashSet<Arc<str>>>, Status> {
+        if self.request.subject() == Subject::Clusters {
+            return Ok(Some(HashSet::new()));
+        }
+        if !self.request.namespace.is_empty() {
+            return Ok(Some([self.request.namespace.as_str().into()].into()));
+        }
+        if self.caller.may(Right::to::<FleetWorkload>("list", "", "")).await? {
+            return Ok(None);
+        }
+        let mut allowed = HashSet::new();
+        for namespace in self.hub.term()?.ask(|leader| leader.settled().namespaces()).await? {
+            if self.caller.may(Right::to::<FleetWorkload>("list", &namespace, "")).await? {
+                allowed.insert(namespace);
+            }
+        }
+        Ok(Some(allowed))
+    }
+}
