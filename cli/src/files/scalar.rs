@@ -15,7 +15,9 @@ pub fn resolve(word: &str) -> Option<Value> {
 }
 
 fn number(word: &str) -> Option<Number> {
-    if !word.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) {
+    if !word.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
+        || word.starts_with('.') && word.contains('_')
+    {
         return None;
     }
     let word = word.replace('_', "").to_ascii_lowercase();

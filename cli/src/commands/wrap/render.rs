@@ -61,6 +61,9 @@ impl Render {
         if document.is("v1", "Secret") {
             return self.add_secret(document.object, namespace);
         }
+        let custom = document.object["apiVersion"].as_str().is_some_and(|it| it.contains('.'));
+        let mistyped = !custom && kind.to_lowercase().contains("secret");
+        ensure!(!mistyped, "a Secret has `apiVersion: v1` and `kind: Secret`; as it is, its values would go to Git");
         for annotations in POD_ANNOTATIONS {
             for key in take(&mut document.object, annotations, is_checksum) {
                 let path = format!("{annotations}/{}", key.replace('~', "~0").replace('/', "~1"));
