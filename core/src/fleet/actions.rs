@@ -217,6 +217,8 @@ impl Workload {
         for name in &failed {
             progress.failures.remove(name);
             progress.excused.remove(name);
+            // The barrier is up again, or another cluster would take the permit while this one is inspecting.
+            progress.started = false;
             *progress.retries.entry(name.clone()).or_default() += 1;
         }
         match failed.len() {

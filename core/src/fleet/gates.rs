@@ -175,7 +175,8 @@ impl Fleet {
         let workload = self.workloads.get_mut(&id).expect("an id is dropped together with its workload");
         let undone = workload.is_rollback().then(|| Revision(workload.revision().0.saturating_sub(1)));
         let Some(target) = workload.targets.get_mut(cluster) else { return };
-        let urgent = undone.is_some() && target.report.as_ref().is_some_and(|report| report.last_good == undone);
+        let changed = undone.is_some() && target.report.as_ref().is_some_and(|report| report.last_good == undone);
+        let urgent = changed || workload.record.progress.retries.contains_key(cluster);
         let line = gates.map(|gates| LineKey { workload: id, urgent, gates });
         if target.ticket.as_ref().map(|ticket| &*ticket.line) != line.as_ref() {
             target.ticket.take().inspect(|ticket| self.queue.leave(ticket, cluster));

@@ -12,7 +12,7 @@ use std::{
 use super::{gates::Gate, workload::WorkloadId};
 use crate::id::ClusterName;
 
-/// Lower goes first: lines that undo a bad revision, and then the line that was served longest ago.
+/// Lower goes first: lines that undo a bad revision or try a failed one again, and then the line that was served longest ago.
 type Turn = (bool, u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,1 +1,8 @@
+//! The scheduler against a model of the agents. `world` is the model, and checks the promises at every grant.
 
+mod control;
+mod limits;
+mod properties;
+mod rendering;
+mod rollouts;
+mod world;

@@ -1,0 +1,83 @@
+use serde_json::json;
+
+use super::{
+    rollouts::{installed, staged},
+    world::World,
+};
+
+#[test]
+fn the_degraded_holder_of_a_budgets_only_permit_takes_the_fix() {
+    let mut spec = staged("0s", false);
+    spec["rollout"]["onUpdateFailure"] = json!("Abort");
+    let mut world = installed(&spec);
+    world.budget("one", json!({"maxConcurrent": 1}));
+    let mut broken = spec.clone();
+    broken["overrides"] =
+        json!([{"clusters": {"matchLabels": {"ballast.dev/cluster": "b"}}, "patches": [super::world::set("bad")]}]);
+    world.apply("db", "v2", &broken);
+    world.finish_all();
+    assert_eq!(world.reason("db"), "CrashLooping");
+
+    world.budget("nights", json!({"windows": [{"cron": "0 2 * * *", "duration": "1h"}]}));
+    world.apply("db", "v3", &spec);
+    assert_eq!(world.busy(), "b");
+    world.finish("db", "b");
+    assert_eq!((world.busy().as_str(), world.reason("db").as_str()), ("", "Window"));
+    world.wait(14 * 3600);
+    world.finish_all();
+    assert_eq!(world.reason("db"), "Ready");
+}
+
+#[test]
+fn nothing_is_touched_while_a_replica_is_down_but_that_replica() {
+    let mut world = installed(&json!({}));
+    world.budget("quorum", json!({"maxUnavailable": 1}));
+    world.offline("c");
+    world.apply("db", "v2", &json!({}));
+    let wait = &world.status("db").attention[1];
+    assert!(world.begun.is_empty() && wait.object == "FleetBudget/quorum" && wait.message.contains("data/db in c"));
+    world.member("db", "c").down = true;
+    world.online("c");
+    assert_eq!(world.busy(), "c");
+}
+
+#[test]
+fn a_budget_that_cannot_be_read_blocks_what_it_may_cover() {
+    let mut world = installed(&json!({}));
+    world.budget("odd", json!({"clusters": {"matchLabels": {"ring": "canary"}}, "maxConcurent": 5}));
+    world.apply("db", "v2", &json!({}));
+    world.finish_all();
+    assert!(world.begun.len() == 2 && world.status("db").attention[0].message.contains("cannot be read"));
+}
+
+#[test]
+fn workloads_take_turns_at_a_budget() {
+    let mut world = World::new(&["a", "b", "c"]);
+    world.budget("one", json!({"maxConcurrent": 1}));
+    for workload in ["big", "small"] {
+        world.apply(workload, "v1", &json!({"rollout": {"maxConcurrentClusters": "100%"}}));
+    }
+    world.finish_all();
+    let order: String = world.begun.iter().map(|[workload, ..]| &workload[..1]).collect();
+    assert_eq!(order, "bbsbss");
+}
+
+#[test]
+fn a_lowered_limit_stops_nothing_and_starts_nothing_until_there_is_room() {
+    let mut world = World::new(&["a", "b", "c"]);
+    world.apply("db", "v1", &json!({"rollout": {"maxConcurrentClusters": 2}}));
+    world.apply("db", "v1", &json!({}));
+    world.finish("db", "a");
+    assert_eq!(world.busy(), "b");
+    world.leave("b");
+    assert_eq!(world.busy(), "c");
+}
+
+#[test]
+fn an_agent_gets_no_more_permits_than_it_has_capacity() {
+    let mut world = World::new(&["a"]);
+    (0..12).for_each(|n| world.apply(&format!("db{n}"), "v1", &json!({})));
+    assert_eq!(world.working().len(), 10);
+    world.finish_all();
+    assert_eq!(world.begun.len(), 12);
+}
