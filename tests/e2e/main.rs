@@ -12,6 +12,7 @@ mod crashes;
 mod failures;
 mod leaving;
 mod link;
+mod operators;
 mod preflight;
 mod random_edits;
 mod recreate;
