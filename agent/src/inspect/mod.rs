@@ -33,7 +33,7 @@ use serde_json::Value;
 
 pub use pods::can_start;
 
-use crate::{Agent, cluster::Namespace};
+use crate::{Agent, cluster::Namespace, run::may_run_hooks};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -168,6 +168,7 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     inspection.unproven.extend(unproven?);
     findings.dropped = dropped?;
     if matches!(request.aim, Aim::Run(_)) && findings.first_change().is_some() {
+        may_run_hooks(&agent.api, &workload.namespace, &request.policy.hooks).await?;
         inspector.check_prerequisites().await?;
     }
 

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use ballast_core::{
@@ -23,6 +24,10 @@ use tracing::Instrument;
 
 use super::{Executor, probe};
 use crate::{Agent, cluster::Write, store::Stored};
+
+/// Proxies hear a moment later that a pod has left its Services, and no API says when they all have. Checked sooner, an
+/// idle pod would pass for drained just before its next request came in.
+const PROXY_LAG: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Checks {
@@ -56,8 +61,8 @@ impl<'a> Executor<'a> {
         self.change.policy.hooks.iter().filter(|hook| hook.pods.matches(labels)).collect()
     }
 
-    fn start_checks(&self, phase: &'static str, pod: &Pod, checks: Vec<Check>) -> Checking {
-        if checks.is_empty() {
+    fn start_checks(&self, phase: &'static str, pod: &Pod, checks: Vec<Check>, delay: Duration) -> Checking {
+        if checks.is_empty() && delay.is_zero() {
             return Checking::Passed;
         }
         let subject = probe::Subject {
@@ -68,6 +73,7 @@ impl<'a> Executor<'a> {
         let bell = Arc::clone(self.bell);
         let span = tracing::debug_span!("hook", otel.name = phase, pod = pod.name);
         let checking = async move {
+            tokio::time::sleep(delay).await;
             let result = subject.pass(phase, &checks).await;
             // The runtime has one thread, so this task has ended by the time the target's wakes.
             bell.rung.notify_one();
@@ -92,7 +98,7 @@ impl<'a> Executor<'a> {
                 };
                 let hooks = self.hooks(&live.labels("/metadata/labels"));
                 let checks = hooks.iter().flat_map(|hook| hook.after_start.clone()).collect();
-                let checking = self.start_checks("afterStart", pod, checks);
+                let checking = self.start_checks("afterStart", pod, checks, Duration::ZERO);
                 self.run.checks.after_start.insert(pod.uid.clone(), checking);
             }
         }
@@ -119,13 +125,14 @@ impl<'a> Executor<'a> {
             if !self.change.policy.ignore_disruption_budgets {
                 self.home().evict(pod, Write::DryRun).await?;
             }
+            let delay = if labels.is_empty() { Duration::ZERO } else { PROXY_LAG };
             if !labels.is_empty() {
                 let off: BTreeMap<_, Option<&str>> = labels.keys().map(|key| (key.clone(), None)).collect();
                 let drain = Drain { uid: pod.uid.clone(), labels };
                 self.agent.store.edit(self.journal, |it| drop(it.drains.insert(pod.name.clone(), drain))).await?;
                 self.home().label(&pod.name, &pod.uid, off).await?;
             }
-            let checking = self.start_checks("beforeStop", pod, checks);
+            let checking = self.start_checks("beforeStop", pod, checks, delay);
             self.run.checks.before_stop.insert(pod.uid.clone(), (pod.name.clone(), checking));
         }
         match self.run.checks.before_stop.get_mut(&pod.uid).map(|(_, checking)| checking.has_passed()).transpose()? {

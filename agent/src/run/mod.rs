@@ -32,6 +32,7 @@ use jiff::Timestamp;
 use tracing::{Instrument, Span};
 
 pub use hooks::restore_traffic;
+pub use probe::may_run_hooks;
 pub use recreate::finish_recreations;
 
 use crate::{
