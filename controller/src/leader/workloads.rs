@@ -164,8 +164,8 @@ impl Leader {
         trace::set_parent(&span, &rollout_trace(&uid, revision));
         self.workloads.get(&key).inspect(|tracked| trace::link(&span, &tracked.traceparent));
         let client = self.hub.client();
-        let write = async move { (store(client, &key, &uid, &snapshot, &copies).await, key, uid, snapshot, copies) };
-        self.write(write.instrument(span), |leader, (result, key, uid, snapshot, copies)| match result {
+        let write = async move { (store(client, &key, &uid, &snapshot, &copies).await, key, uid, copies) };
+        self.write(write.instrument(span), |leader, (result, key, uid, copies)| match result {
             Ok(stored) => {
                 copies.into_iter().for_each(|(name, copy)| leader.fleet.set_secret(&key.namespace, &name, Some(copy)));
                 leader.fleet.add_revision(&key, &uid, stored);
@@ -176,11 +176,7 @@ impl Leader {
                 if refused {
                     leader.fleet.revision_refused(&key, &uid, &why);
                 }
-                leader.later(move |leader| {
-                    if leader.fleet.is_storing(&key, &uid) {
-                        leader.store_revision(key, uid, snapshot, copies);
-                    }
-                });
+                leader.later(move |leader| leader.fleet.revise_again(&key, &uid));
             }
         });
     }

@@ -1,6 +1,10 @@
-//! The controller against a real API server.
+//! The controller against a real API server, with scripted agents that speak the real protocol over mutual TLS.
 
+mod harness;
+mod leadership;
+mod rollouts;
 mod schemas;
+mod trust;
 
 use ballast_lab::{ClusterSpec, Lab, eventually};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;

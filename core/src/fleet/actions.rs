@@ -147,7 +147,7 @@ impl Fleet {
                 Ok(format!("revision {newest} skips windows and soak"))
             }
             Action::Rollback | Action::Restart | Action::Recreate => {
-                if workload.storing.is_some() {
+                if workload.storing.is_some() && workload.obstacle.is_none() {
                     return None;
                 }
                 match workload.successor(spec, uid) {
@@ -249,7 +249,7 @@ impl Workload {
             return Err("the workload is being deleted".into());
         }
         if !self.is_current() {
-            return Err("the workload's spec has no revision; see its status, and mend that first".into());
+            return Err("no revision can be made; the workload's status says why".into());
         }
         if spec.action == Action::Rollback {
             let to = spec.revision.map(Revision).or(self.last_completed());

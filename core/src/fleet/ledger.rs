@@ -23,6 +23,8 @@ pub struct Ledger {
     pub(super) records: Vec<(WorkloadKey, Record)>,
     /// Clusters that have not reported since a ledger was lost. Each counts as holding a permit for every workload.
     pub(super) suspects: BTreeSet<ClusterName>,
+    /// It was begun in place of a lost one, and the suspects have not been named yet.
+    pub(super) doubtful: bool,
     /// Actions that have taken effect, until their own status says so.
     pub(super) verdicts: BTreeMap<Uid, ActionStatus>,
 }
@@ -106,8 +108,8 @@ pub(super) struct Books {
 
 impl Books {
     pub fn open(stored: Option<Ledger>, now: Timestamp) -> (Self, Vec<(WorkloadKey, Record)>) {
-        let doubtful = stored.is_none();
-        let Ledger { epoch: inherited, records, suspects, verdicts } = stored.unwrap_or_default();
+        let stored = stored.unwrap_or(Ledger { doubtful: true, ..Ledger::default() });
+        let Ledger { epoch: inherited, records, suspects, doubtful, verdicts } = stored;
         // The clock keeps epochs rising when the ledger is lost.
         let last_permit = PermitId { epoch: (inherited + 1).max(now.as_second().unsigned_abs()), serial: 0 };
         (Self { last_permit, suspects, verdicts, inherited, doubtful, changed: true, ..Self::default() }, records)
@@ -132,6 +134,7 @@ impl Fleet {
             epoch: self.books.last_permit.epoch,
             records: self.workloads.values().map(|it| (it.key.clone(), it.record.clone())).collect(),
             suspects: self.books.suspects.clone(),
+            doubtful: self.books.doubtful,
             verdicts: self.books.verdicts.clone(),
         }
     }

@@ -24,8 +24,8 @@ impl Fleet {
     /// Takes note of the highest epoch that an agent has seen. If that is above this leader's, a ledger with a higher
     /// one falls due, and the agent must come again once it is stored.
     pub fn witness(&mut self, epoch: u64) {
-        let books = &mut self.books;
-        books.doubtful |= epoch > books.inherited && epoch != books.last_permit.epoch;
+        let (warming_up, books) = (self.is_warming_up(), &mut self.books);
+        books.doubtful |= warming_up && epoch > books.inherited && epoch != books.last_permit.epoch;
         if epoch > books.last_permit.epoch {
             books.last_permit = PermitId { epoch: epoch.saturating_add(1), serial: 0 };
             books.changed = true;

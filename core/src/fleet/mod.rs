@@ -241,9 +241,11 @@ impl Fleet {
         self.warm_up_ends = None;
         self.books.suspects.retain(|cluster| self.silent.contains(cluster));
         // Without a true ledger, any cluster that has not spoken may be in the middle of a change.
-        if self.books.doubtful && self.workloads.values().any(|workload| workload.has_past) {
+        let doubtful = mem::take(&mut self.books.doubtful);
+        self.books.changed |= doubtful;
+        if doubtful && self.workloads.values().any(|workload| workload.has_past) {
             self.books.suspects.clone_from(&self.silent);
-            self.books.changed |= !self.silent.is_empty();
+
             self.stale.extend(self.workloads.keys());
         }
         self.dirty.extend(self.workloads.keys());

@@ -125,7 +125,7 @@ impl Fleet {
         self.stale.insert(id);
     }
 
-    /// The revision could not be stored this time. The controller keeps trying.
+    /// The hub has refused to store the revision, which the status must say.
     pub fn revision_refused(&mut self, key: &WorkloadKey, uid: &Uid, error: &str) {
         if let Some(id) = self.find(key, uid) {
             let failure = FailureReason::ApiUnavailable.because(format!("the hub did not store the revision: {error}"));
@@ -134,9 +134,13 @@ impl Fleet {
         }
     }
 
-    /// Whether that workload still waits for a revision to be stored.
-    pub fn is_storing(&self, key: &WorkloadKey, uid: &Uid) -> bool {
-        self.find(key, uid).is_some_and(|id| self.workloads[&id].storing.is_some())
+    /// Starts over after a failed write, from the spec as it is now: an edit may have mended what the hub refused.
+    pub fn revise_again(&mut self, key: &WorkloadKey, uid: &Uid) {
+        if let Some(id) = self.find(key, uid) {
+            let workload = self.workload_mut(id);
+            (workload.storing, workload.revise) = (None, true);
+            self.dirty.insert(id);
+        }
     }
 
     fn find(&self, key: &WorkloadKey, uid: &Uid) -> Option<WorkloadId> {

@@ -107,6 +107,8 @@ fn after_a_lost_ledger_a_silent_cluster_counts_as_changing() {
     world.offline("a");
     world.ledger = None;
     world.fail_over();
+    // The first leader after the loss does not last long enough to find out who is silent.
+    world.fail_over();
     world.wait(3600);
     world.online("a");
     assert_eq!(world.busy(), "a");
