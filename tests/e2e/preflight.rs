@@ -64,7 +64,6 @@ async fn a_valid_set_whose_pods_would_be_refused_stops_no_pod() {
         (pod("containers/0/ports", json!([{"containerPort": 99999}])), "InvalidSpec", "99999"),
         (pod("containers/0/imagePolicy", json!("Always")), "InvalidSpec", "imagePolicy"),
         (Workload::db().sets("/spec/ordinals/start", 5), "UnsafeChange", "every pod"),
-        (Workload::db().with(stateful_set(&"long".repeat(14))), "InvalidSpec", "63"),
         (
             Workload::db().sets("/spec/volumeClaimTemplates/0/spec/accessModes", json!(["Sometimes"])),
             "InvalidSpec",
@@ -91,6 +90,8 @@ async fn an_account_that_comes_with_the_change_is_no_refusal() {
     let member = case.member("a");
     assert_eq!(member.get("Pod", "db-0").await.text("/spec/serviceAccountName"), Some("second"));
     assert_eq!(member.find("ServiceAccount", "first").await, None);
+    case.roll_out(&Workload::db().replicas(1)).await;
+    assert_eq!(member.get("Pod", "db-0").await.text("/spec/serviceAccountName"), Some("default"));
 }
 
 #[tokio::test]
@@ -245,7 +246,8 @@ async fn bad_input_is_named_changes_nothing_and_disturbs_no_other_workload() {
         (Workload::db().spec("/rollout/setle", "1s"), "setle"),
         (twice(), "StatefulSet/db"),
         (Workload::db().with(secret("login", json!({"password": "x"}))), "secrets"),
-        (Workload::db().sets("/metadata/namespace", "elsewhere"), "elsewhere"),
+        (Workload::db().sets("/metadata/namespace", "elsewhere"), "its own namespace"),
+        (Workload::db().with(stateful_set(&"long".repeat(14))), "52 characters"),
         (Workload::db().without("StatefulSet", "db"), "StatefulSet"),
         (Workload::db().with(config_map("big", &"x".repeat(800 * 1024))), "768"),
     ] {

@@ -84,7 +84,7 @@ impl Inspector<'_> {
                 restarts: assessment.evicts,
             }),
             demand: assessment.demand,
-            starts_pods: starts_pods.then_some(object),
+            starts_pods: starts_pods.then_some(next),
             ..Part::default()
         };
         part.findings.sets.push(finding);

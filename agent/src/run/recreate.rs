@@ -6,7 +6,7 @@ use ballast_core::{
         journal::Journal,
         json::Object,
         marks,
-        ownership::fill,
+        ownership::{self, fill},
         recreate::{Move, Recreation},
         snag::Snag,
         view::Set,
@@ -34,11 +34,6 @@ impl Executor<'_> {
                 &self.agent.cache.pods(&self.workload.namespace, name),
                 self.now,
             )?;
-            // Volumes may have taken long to grow since the replacement passed its dry run.
-            match self.home().create(&id, &replacement, Write::DryRun).await {
-                Err(error) if !error.is_conflict() && !error.is_over_quota() => return Err(error.into()),
-                _ => {}
-            }
             tracing::info!(workload = %self.workload, object = %id, "recreating");
             self.agent.store.edit(self.journal, |it| drop(it.recreations.insert(name.into(), recreation))).await?;
         }
@@ -49,10 +44,14 @@ impl Executor<'_> {
     }
 }
 
-/// Sees that no set is left absent. One that has not been deleted yet is left alone.
-pub async fn finish_recreations(agent: &Agent, journal: &mut Stored<Journal>) -> Result<(), Snag> {
+/// Sees that no set is left absent. One that has not been deleted yet is left alone, unless `may_delete`.
+pub async fn finish_recreations(agent: &Agent, journal: &mut Stored<Journal>, may_delete: bool) -> Result<(), Snag> {
     while let Some(name) = journal.value.recreations.keys().next().cloned() {
-        drive(agent, journal, &name, false).await?;
+        match drive(agent, journal, &name, may_delete).await {
+            // The old set stands, and the next inspection meets the refusal again.
+            Err(Snag::Fail(_)) if !journal.value.recreations.contains_key(&name) => {}
+            result => drop(result?),
+        }
     }
     Ok(())
 }
@@ -72,8 +71,21 @@ async fn drive(
         let live = home.get(&id).await?;
         let set = live.as_ref().map(Set::of);
         match (recreation.next(set.as_ref(), &agent.cache.pods(&namespace, name))?, set) {
-            (Move::Delete, Some(set)) if may_delete => {
-                home.delete(&id, (&set.uid, Some(&set.resource_version)), Propagation::Orphan, Write::Real).await?;
+            (Move::Delete, Some(set)) if may_delete && !set.held => {
+                // Volumes may have taken long to grow, or the agent to restart, since the replacement was last tried.
+                let deleted = match home.create(&id, &recreation.replacement, Write::DryRun).await {
+                    Err(error) if !error.is_conflict() && !error.is_over_quota() => Err(error),
+                    _ => {
+                        home.delete(&id, (&set.uid, Some(&set.resource_version)), Propagation::Orphan, Write::Real)
+                            .await
+                    }
+                };
+                if let Err(snag) = deleted.map_err(Snag::from) {
+                    if matches!(snag, Snag::Fail(_)) {
+                        agent.store.edit(journal, forget).await?;
+                    }
+                    return Err(snag);
+                }
             }
             (Move::Delete | Move::Abandon, _) => return agent.store.edit(journal, forget).await.map(|()| None),
             (Move::Create(object), _) => match home.apply_new(&id, object).await.map_err(Snag::from) {
@@ -91,7 +103,8 @@ async fn drive(
                 return Err(recreation.adopting());
             }
             (Move::Done, _) => {
-                if recreation.carried.entries("").next().is_some() {
+                if recreation.carried.entries("").next().is_some() && !live.as_ref().is_some_and(ownership::has_keeper)
+                {
                     // A second owner keeps these fields when the next apply leaves them out.
                     let uid = live.as_ref().map(|live| live.at("/metadata/uid"));
                     let mut carried =

@@ -124,7 +124,8 @@ impl Target {
     /// Finishes or undoes what a run that has ended, or an agent that died, left half done.
     async fn tidy(&mut self, leaving: bool) -> Result<(), Snag> {
         run::restore_traffic(&self.agent, &mut self.journal, |_| true).await?;
-        run::finish_recreations(&self.agent, &mut self.journal).await?;
+        let onward = self.journal.value.active().is_some_and(|change| !change.paused) && !leaving;
+        run::finish_recreations(&self.agent, &mut self.journal, onward).await?;
         if leaving {
             let mut objects = self.journal.value.inventory.clone();
             objects.extend(self.agent.cache.sets_of(&self.workload));

@@ -65,6 +65,7 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
             object.put("/spec/replicas", live.at("/spec/replicas").clone());
         }
         stamp_configuration(&mut object, live, intent);
+        name_account(&mut object, live);
     }
     if id.is_stateful_set() {
         let own = Some(object.at("/spec/updateStrategy")).filter(|it| !it.at("/type").is_null()).cloned();
@@ -94,6 +95,14 @@ fn stamp_configuration(object: &mut Value, live: Option<&Value>, intent: Intent)
     object.put(&child("/spec/template/metadata/annotations", marks::CONFIG), differing);
     object.annotate(marks::BASELINE, baseline);
     object.annotate(marks::RESTARTED, restart);
+}
+
+/// Kubernetes fills in each of the account's two fields from the other, so one that a manifest drops would come back.
+fn name_account(object: &mut Value, live: Option<&Value>) {
+    let fields = ["/spec/template/spec/serviceAccountName", "/spec/template/spec/serviceAccount"];
+    let named = |object: &Value| fields.iter().find_map(|field| object.text(field)).map(String::from);
+    let account = named(object).or_else(|| live.and_then(named).map(|_| String::new()));
+    fields.iter().for_each(|field| object.put(field, account.clone()));
 }
 
 /// A manifest that would put a live object back as it is now.

@@ -206,6 +206,7 @@ impl Journal {
     }
 
     pub fn fail(&mut self, failure: Failure, start: Start) {
+        self.recreations.values_mut().for_each(|recreation| recreation.called_off = true);
         let Some(change) = &mut self.change else { return };
         change.state = match &change.state {
             State::RollingBack(cause) => {

@@ -88,7 +88,7 @@ pub fn release(live: &Value, workload: &WorkloadKey, has_stale_pods: bool) -> Va
 
 /// The labels and annotations of a set and its pod template that came from no manifest, as a partial object.
 pub fn foreign_metadata(live: &Value) -> Value {
-    let installed = installed_fields(live);
+    let (installed, others) = (installed_fields(live), fields(managers(live).filter(|entry| !is_installer(entry))));
     let mut foreign = json!({});
     for map in [
         "/metadata/labels",
@@ -96,8 +96,8 @@ pub fn foreign_metadata(live: &Value) -> Value {
         "/spec/template/metadata/labels",
         "/spec/template/metadata/annotations",
     ] {
-        let ours = installed.at(&map.replace('/', "/f:"));
-        for (key, value) in live.entries(map).filter(|(key, _)| ours.get(format!("f:{key}")).is_none()) {
+        let owns = |fields: &Value, key: &str| fields.at(&map.replace('/', "/f:")).get(format!("f:{key}")).is_some();
+        for (key, value) in live.entries(map).filter(|(key, _)| owns(&others, key) || !owns(&installed, key)) {
             foreign.put(&child(map, key), value.clone());
         }
     }
@@ -133,9 +133,17 @@ fn is_installer(entry: &Value) -> bool {
     entry["subresource"].is_null() && (manager == marks::MANAGER || INSTALLERS.contains(&manager))
 }
 
+pub fn has_keeper(live: &Value) -> bool {
+    managers(live).any(|entry| entry["manager"] == marks::KEEPER)
+}
+
 fn installed_fields(live: &Value) -> Value {
+    fields(managers(live).filter(|entry| is_installer(entry)))
+}
+
+fn fields<'a>(entries: impl Iterator<Item = &'a Value>) -> Value {
     let mut fields = json!({});
-    managers(live).filter(|entry| is_installer(entry)).for_each(|entry| fill(&mut fields, &entry["fieldsV1"]));
+    entries.for_each(|entry| fill(&mut fields, &entry["fieldsV1"]));
     fields
 }
 

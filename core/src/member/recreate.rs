@@ -34,6 +34,8 @@ pub struct Recreation {
     pub replacement: Value,
     /// Other managers' labels and annotations.
     pub carried: Value,
+    /// The change has failed, so the old set is not deleted if it is still there.
+    pub called_off: bool,
     /// Why the replacement was refused.
     pub refusal: Option<Failure>,
 }
@@ -63,7 +65,14 @@ impl Recreation {
         let mut previous = live.clone();
         strip_server_fields(&mut previous);
         let carried = foreign_metadata(live);
-        Ok(Self { old: binding(live), previous, replacement: replacement.clone(), carried, refusal: None })
+        Ok(Self {
+            old: binding(live),
+            previous,
+            replacement: replacement.clone(),
+            carried,
+            called_off: false,
+            refusal: None,
+        })
     }
 
     pub fn id(&self) -> ObjectId {
@@ -91,7 +100,7 @@ impl Recreation {
                 .until_change());
         }
         if set.uid == self.old.uid {
-            return Ok(if set.binding() == self.old { Move::Delete } else { Move::Abandon });
+            return Ok(if set.binding() == self.old && !self.called_off { Move::Delete } else { Move::Abandon });
         }
         if !set.observed {
             return Err(self.adopting());

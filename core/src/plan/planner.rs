@@ -11,8 +11,10 @@ use crate::{
 
 pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
     let rollback = findings.purpose == Purpose::Rollback;
-    let (deployments, supporting): (Vec<_>, Vec<_>) =
+    let (deployments, mut supporting): (Vec<_>, Vec<_>) =
         findings.objects.iter().partition(|finding| finding.object.is("apps", "Deployment"));
+    // Kubernetes refuses a binding whose role it cannot look at.
+    supporting.sort_by_key(|finding| finding.object.kind.ends_with("RoleBinding"));
     let (early_removals, late_removals) = removals(findings, policy);
 
     // Adoption comes first, so that Kubernetes rolls nothing by itself; and pods gain labels before any Service asks.

@@ -149,7 +149,10 @@ impl Case {
     /// The daemons' lines about this namespace.
     pub fn log(&self) -> String {
         let about = format!("{}/", self.namespace);
-        (self.logs)().lines().filter(|line| line.contains(&about)).collect::<Vec<_>>().join("\n")
+        let logs = (self.logs)();
+        let mut lines: Vec<_> = logs.lines().filter(|line| line.contains(&about)).collect();
+        lines.sort_unstable();
+        lines.join("\n")
     }
 
     /// Runs `ballast` against the hub, in this namespace.
