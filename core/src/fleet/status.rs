@@ -65,13 +65,17 @@ impl Fleet {
             (!routine).then_some(rank)
         });
         let mut ranked: Vec<_> = ranked.collect();
+        if ranked.len() > MAX_ATTENTION {
+            ranked.select_nth_unstable(MAX_ATTENTION);
+            ranked.truncate(MAX_ATTENTION);
+        }
         ranked.sort_unstable();
         let mut explainer = Explainer::new(self);
         let describe = |(.., name): (_, _, _, _, &crate::id::ClusterName)| {
             let super::Standing { state, reason, object, field, message } = explainer.standing(id, name);
             Attention { cluster: name.to_string(), state, reason: reason.into(), object, field, message }
         };
-        ranked.into_iter().take(MAX_ATTENTION).map(describe).collect()
+        ranked.into_iter().map(describe).collect()
     }
 }
 

@@ -67,9 +67,9 @@ fn a_failure_stops_the_rollout_also_for_the_next_leader() {
 #[test]
 fn an_old_report_of_success_is_ignored() {
     let mut world = installed(&staged("0s", false));
-    let old = world.member("db", "a").report("a");
+    let old = ["a", "b"].map(|cluster| (cluster, world.member("db", cluster).report(cluster)));
     world.apply("db", "v2", &staged("0s", false));
-    world.fleet.report(&"a".into(), old);
+    old.into_iter().for_each(|(cluster, report)| world.fleet.report(&cluster.into(), report));
     world.settle();
     assert_eq!(world.busy(), "a");
     assert_eq!(world.status("db").clusters, Counts { selected: 3, rolling: 1, waiting: 2, ..Counts::default() });
