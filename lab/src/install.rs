@@ -29,10 +29,14 @@ impl Package {
     pub async fn fetch(self) -> Result<PathBuf> {
         Cache::of_user()?.get(self).await
     }
+
+    fn is_in(self, folder: &Path) -> bool {
+        self.programs.iter().all(|program| folder.join(program).exists())
+    }
 }
 
 const SERVERS: &[&str] = &["kube-apiserver", "kube-controller-manager"];
-const NODE: &[&str] = &["kubelet", "kube-proxy", "kube-scheduler"];
+const NODE: &[&str] = &["kubelet", "kube-proxy"];
 const CLIENT: &[&str] = &["kubectl"];
 
 const ETCD: Package = Package {
@@ -61,8 +65,8 @@ const HELM: [(&str, Package); 2] = [
     ),
 ];
 
-/// Each version with its server and client package, newest first.
-const KUBERNETES: [(&str, [Package; 2]); 2] = [
+/// Each version with its server, client and node package, newest first.
+const KUBERNETES: [(&str, [Package; 3]); 2] = [
     (
         "1.34",
         [
@@ -75,6 +79,11 @@ const KUBERNETES: [(&str, [Package; 2]); 2] = [
                 file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
                 sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
                 programs: CLIENT,
+            },
+            Package {
+                file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
+                sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+                programs: NODE,
             },
         ],
     ),
@@ -91,6 +100,11 @@ const KUBERNETES: [(&str, [Package; 2]); 2] = [
                 sha256: "88b0ac855600f255ae60a4c58a11ceee2258e520e3f9d2a90dead86ffe89f1a5",
                 programs: CLIENT,
             },
+            Package {
+                file: "kubernetes-node-1.30.3-haa56f51_0.conda",
+                sha256: "f68ae0e802d5db2bdbdb46b512a7b64fcf3eac339c10330ce77e48ec2581595e",
+                programs: NODE,
+            },
         ],
     ),
 ];
@@ -106,7 +120,7 @@ pub(crate) struct Programs {
 
 impl Programs {
     pub(crate) async fn find() -> Result<Self> {
-        let [server, client] = chosen("BALLAST_LAB_KUBERNETES", &KUBERNETES)?;
+        let [server, client, _] = chosen("BALLAST_LAB_KUBERNETES", &KUBERNETES)?;
         let (etcd, api_server, kubectl) =
             tokio::try_join!(program(ETCD, "etcd"), program(server, "kube-apiserver"), program(client, "kubectl"))?;
         Ok(Self { etcd, api_server, kubectl, controller_manager: program(server, "kube-controller-manager").await? })
@@ -121,17 +135,10 @@ pub(crate) struct NodePrograms {
 
 impl NodePrograms {
     pub(crate) async fn find() -> Result<Self> {
-        let [server, _] = chosen("BALLAST_LAB_KUBERNETES", &KUBERNETES)?;
-        let folder = match folder_in("BALLAST_LAB_BIN") {
-            Some(folder) => folder,
-            None => {
-                // Kept apart, since most users of the lab never need them.
-                let cache = Cache::of_user()?;
-                Cache { root: cache.root.join("node"), ..cache }.get(Package { programs: NODE, ..server }).await?
-            }
-        };
-        let find = |name| existing(&folder, name);
-        Ok(Self { kubelet: find("kubelet")?, proxy: find("kube-proxy")?, scheduler: find("kube-scheduler")? })
+        let [server, _, node] = chosen("BALLAST_LAB_KUBERNETES", &KUBERNETES)?;
+        let scheduler = program(Package { programs: &["kube-scheduler"], ..server }, "kube-scheduler");
+        let (scheduler, kubelet) = tokio::try_join!(scheduler, program(node, "kubelet"))?;
+        Ok(Self { kubelet, scheduler, proxy: program(node, "kube-proxy").await? })
     }
 }
 
@@ -153,10 +160,6 @@ async fn program(package: Package, name: &str) -> Result<PathBuf> {
         Some(folder) => folder,
         None => package.fetch().await?,
     };
-    existing(&folder, name)
-}
-
-fn existing(folder: &Path, name: &str) -> Result<PathBuf> {
     let path = std::path::absolute(folder.join(name))?;
     ensure!(path.is_file(), "{} is missing", path.display());
     Ok(path)
@@ -166,7 +169,7 @@ fn folder_in(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// One folder for each package. It gets its name by a rename, so it is either whole or absent.
+/// One folder for each package. A program gets there by a rename, so it is either whole or absent.
 pub(crate) struct Cache {
     pub root: PathBuf,
     pub source: reqwest::Url,
@@ -189,7 +192,7 @@ impl Cache {
     pub(crate) async fn get(&self, package: Package) -> Result<PathBuf> {
         let name = package.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2");
         let folder = self.root.join(name);
-        if !folder.exists() {
+        if !package.is_in(&folder) {
             self.install(package, name, &folder).await.with_context(|| {
                 format!("cannot install {name} in {}; to do without, {OWN_PROGRAMS}", self.root.display())
             })?;
@@ -201,7 +204,7 @@ impl Cache {
         fs::create_dir_all(&self.root)?;
         let lock = File::create(self.root.join(format!(".{name}.lock")))?;
         let _lock = spawn_blocking(move || lock.lock().map(|()| lock)).await??;
-        if folder.exists() {
+        if package.is_in(folder) {
             return Ok(());
         }
 
@@ -218,7 +221,9 @@ impl Cache {
         let folder = folder.to_owned();
         spawn_blocking(move || {
             unpack(package, &staging)?;
-            Ok(fs::rename(staging, folder)?)
+            fs::create_dir_all(&folder)?;
+            package.programs.iter().try_for_each(|program| fs::rename(staging.join(program), folder.join(program)))?;
+            Ok(fs::remove_dir(staging)?)
         })
         .await?
     }
