@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use ballast_controller::{join::hub_info, resources::FleetWorkload};
 use ballast_proto::{
     Trust, dial_as,
@@ -82,8 +82,13 @@ impl Hub {
     }
 
     pub async fn workload(&self, name: &str) -> Result<FleetWorkload> {
-        let found = self.workloads().get_opt(name).await?;
-        found.with_context(|| format!("the namespace {} has no FleetWorkload {name}", self.namespace()))
+        match self.workloads().get(name).await {
+            // Without details, it is the kind that was not found.
+            Err(kube::Error::Api(status)) if status.is_not_found() && status.details.is_some() => {
+                bail!("the namespace {} has no FleetWorkload {name}", self.namespace())
+            }
+            found => Ok(found?),
+        }
     }
 
     /// The operator API, with the kubeconfig's credentials. They go only to a server signed by the CA that the hub

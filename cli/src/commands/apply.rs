@@ -94,9 +94,9 @@ fn check_one(document: &mut Document, hub: &Hub) -> Result<Kind> {
     let spec = document.object.get("spec").cloned().unwrap_or_else(|| serde_json::json!({}));
     match kind {
         Kind::Secret => check_secret(&document.object)?,
-        Kind::Cluster => drop(ClusterSpec::parse(&spec)?),
-        Kind::Budget => drop(BudgetSpec::parse(&spec)?),
-        Kind::Workload => drop(WorkloadSpec::read(&WorkloadKey::new(&namespace, document.name()), &spec)?),
+        Kind::Cluster => ClusterSpec::parse(&spec).map(drop)?,
+        Kind::Budget => BudgetSpec::parse(&spec).map(drop)?,
+        Kind::Workload => WorkloadSpec::read(&WorkloadKey::new(&namespace, document.name()), &spec).map(drop)?,
     }
     Ok(kind)
 }

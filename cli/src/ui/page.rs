@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use anyhow::Result;
 use askama::{Template, filters::Escaper};
-use ballast_proto::wire::{Counts, Fleet, Stage, Target, Workload, budget::Domain};
+use ballast_proto::wire::{Cluster, Counts, Fleet, Stage, Target, Workload, budget::Domain};
 
 use super::Place;
 use crate::{
@@ -85,6 +85,13 @@ impl FleetPage<'_> {
         let mut workloads: Vec<_> = self.fleet.workloads.iter().collect();
         workloads.sort_by_key(|it| (it.state == "Ready", it.state != "Stalled"));
         workloads
+    }
+
+    fn clusters(&self) -> Vec<&Cluster> {
+        let mut clusters: Vec<_> = self.fleet.clusters.iter().collect();
+        clusters.sort_by_key(|it| (it.state == "Connected", !it.paused));
+        clusters.truncate(MOST_NAMED);
+        clusters
     }
 
     fn connected(&self) -> usize {

@@ -1,5 +1,7 @@
 //! A forecast, for a terminal or for a pull request.
 
+use std::collections::BTreeMap;
+
 use anstyle::Style;
 use ballast_proto::wire::{Effect, Forecast, forecast::Group};
 use similar::{ChangeTag, TextDiff};
@@ -8,7 +10,7 @@ use super::{joined, tone};
 use crate::term::{BOLD, DIM, GREEN, PLAIN, RED, Screen, YELLOW, counted, harmless, plain, some_of, styled};
 
 /// Without `-o wide`.
-const MOST_NAMES: usize = 8;
+const MOST_NAMES: usize = 5;
 const MOST_GROUPS: usize = 20;
 const MOST_DIFF_LINES: usize = 200;
 
@@ -16,7 +18,7 @@ type Line = (Style, String);
 
 /// From the best to the worst, with how each reads.
 const VERDICTS: [(&str, &str); 6] = [
-    ("NoChange", "no change"),
+    ("NoChange", "would not change"),
     ("Change", "would change"),
     ("NeedsApproval", "would need approval"),
     ("Waiting", "would wait"),
@@ -35,7 +37,7 @@ fn wording(verdict: &str) -> &str {
 fn summary(forecast: &Forecast) -> String {
     let clusters = |name| forecast.groups.iter().filter(|it| verdict(it) == name).map(|it| it.clusters.len()).sum();
     let parts = VERDICTS.into_iter().rev().map(|(name, words)| (clusters(name), words)).filter(|(count, _)| *count > 0);
-    let parts: Vec<_> = parts.map(|(count, words)| format!("{}: {words}", counted(count, "cluster"))).collect();
+    let parts: Vec<_> = parts.map(|(count, words)| format!("{} {words}", counted(count, "cluster"))).collect();
     if parts.is_empty() { "It selects no cluster.".into() } else { parts.join("; ") + "." }
 }
 
@@ -56,33 +58,43 @@ fn title(group: &Group, wide: bool) -> String {
     format!("{}{stage}", some_of(&group.clusters, if wide { usize::MAX } else { MOST_NAMES }))
 }
 
+/// A group's consequences and its differences, unless a group before it has shown the same.
+fn body(groups: &[&Group], at: usize, wide: bool) -> [Vec<Line>; 2] {
+    let Some(effect) = &groups[at].effect else { return Default::default() };
+    let lines = [consequences(effect, wide), differences(effect, wide)];
+    match groups[..at].iter().find(|earlier| earlier.effect.as_ref() == Some(effect)) {
+        Some(earlier) if !lines[0].is_empty() => [vec![(DIM, format!("as in {}", title(earlier, false)))], Vec::new()],
+        _ => lines,
+    }
+}
+
 fn consequences(effect: &Effect, wide: bool) -> Vec<Line> {
     let most = if wide { usize::MAX } else { MOST_NAMES };
     let list = |verb: &str, names: &[String]| (!names.is_empty()).then(|| format!("{verb} {}", some_of(names, most)));
-    let recreates: Vec<_> = (effect.recreates.iter())
-        .map(|it| joined(&[&format!("StatefulSet/{}", it.set), &it.fields.join(" and ")], " for "))
-        .collect();
-    let scales: Vec<_> = effect.scales.iter().map(|it| format!("{} from {} to {}", it.set, it.from, it.to)).collect();
-    let grows: Vec<_> = effect.grows.iter().map(|it| format!("{} to {}", it.claim, it.size)).collect();
+    let by_detail = |verb, items: Vec<(String, String)>| {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        items.into_iter().for_each(|(name, detail)| groups.entry(detail).or_default().push(name));
+        groups.into_iter().map(move |(detail, names)| list(verb, &names).map(|text| joined(&[&text, &detail], " ")))
+    };
+    let why =
+        |fields: &[String]| if fields.is_empty() { String::new() } else { format!("for {}", fields.join(" and ")) };
+    let recreates = effect.recreates.iter().map(|it| (format!("StatefulSet/{}", it.set), why(&it.fields)));
+    let scales = effect.scales.iter().map(|it| (it.set.clone(), format!("from {} to {}", it.from, it.to)));
+    let grows = effect.grows.iter().map(|it| (it.claim.clone(), format!("to {}", it.size)));
     let changes = matches!(effect.verdict.as_str(), "Change" | "NeedsApproval");
     let restarts = match effect.restarts {
         0 => "restarts no pod".into(),
         pods => format!("restarts {}", counted(pods as usize, "pod")),
     };
-    let actions = [
-        list("adopts", &effect.adopts),
-        list("creates", &effect.creates),
-        list("updates", &effect.updates),
-        list("recreates", &recreates),
-        list("scales", &scales),
-        list("grows", &grows),
-        list("runs", &effect.runs),
-        list("lets go of", &effect.releases),
-        list("deletes", &effect.deletes),
-        changes.then_some(restarts),
-    ];
+    let actions = [list("adopts", &effect.adopts), list("creates", &effect.creates), list("updates", &effect.updates)]
+        .into_iter()
+        .chain(by_detail("recreates", recreates.collect()))
+        .chain(by_detail("scales", scales.collect()))
+        .chain(by_detail("grows", grows.collect()))
+        .chain([list("runs", &effect.runs), list("lets go of", &effect.releases), list("deletes", &effect.deletes)])
+        .chain([changes.then_some(restarts)]);
     let cause = effect.cause.iter().map(|it| joined(&[&it.reason, &it.object, &it.field, &it.message], ": "));
-    (cause.chain(actions.into_iter().flatten()).map(|text| (PLAIN, text)))
+    (cause.chain(actions.flatten()).map(|text| (PLAIN, text)))
         .chain(effect.risks.iter().map(|risk| (YELLOW, format!("at risk: {risk}"))))
         .chain(effect.notes.iter().map(|note| (DIM, format!("note: {note}"))))
         .collect()
@@ -132,17 +144,13 @@ pub fn diff(before: &str, after: &str) -> Vec<Line> {
 pub fn text(forecast: &Forecast, wide: bool) -> Screen {
     let mut screen = Screen::of([styled(BOLD, format!("{}/{}", forecast.namespace, forecast.name))]);
     let (groups, rest) = shown(forecast, wide);
-    for group in groups {
+    for (at, group) in groups.iter().enumerate() {
         let verdict = styled(tone(verdict(group)).bold(), wording(verdict(group)));
         screen.blank();
         screen.line([plain(title(group, wide) + ": "), verdict]);
-        let Some(effect) = &group.effect else { continue };
-        consequences(effect, wide)
-            .into_iter()
-            .for_each(|(style, text)| screen.line([plain("  "), styled(style, text)]));
-        differences(effect, wide)
-            .into_iter()
-            .for_each(|(style, text)| screen.line([plain("    "), styled(style, text)]));
+        for (margin, lines) in ["  ", "    "].into_iter().zip(body(&groups, at, wide)) {
+            lines.into_iter().for_each(|(style, text)| screen.line([plain(margin), styled(style, text)]));
+        }
     }
     screen.blank();
     screen.line([plain(joined(&[&summary(forecast), &rest.unwrap_or_default()], " "))]);
@@ -155,10 +163,9 @@ pub fn markdown(forecast: &Forecast) -> Screen {
     let name = code(&format!("{}/{}", forecast.namespace, forecast.name));
     let mut page = format!("### Ballast plan for {name}\n\n{}\n", summary(forecast));
     let (groups, rest) = shown(forecast, false);
-    for group in groups {
+    for (at, group) in groups.iter().enumerate() {
         page += &format!("\n**{}**: {}\n", wording(verdict(group)), code(&title(group, false)));
-        let Some(effect) = &group.effect else { continue };
-        for (language, lines) in [("text", consequences(effect, false)), ("diff", differences(effect, false))] {
+        for (language, lines) in ["text", "diff"].into_iter().zip(body(&groups, at, false)) {
             let body = lines.iter().map(|(_, text)| harmless(text) + "\n").collect::<String>();
             if !body.is_empty() {
                 let fence = backticks(&body, 3);

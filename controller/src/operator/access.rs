@@ -101,8 +101,7 @@ fn cannot_ask(error: anyhow::Error) -> Status {
 }
 
 async fn by_token(client: &Client, token: &str) -> Result<Option<UserInfo>> {
-    let review =
-        TokenReview { spec: TokenReviewSpec { token: token.to_owned().into(), audiences: None }, ..Default::default() };
+    let review = TokenReview { spec: TokenReviewSpec { token: token.into(), audiences: None }, ..Default::default() };
     let answer = api::call(Api::all(client.clone()).create(&PostParams::default(), &review)).await?;
     Ok(answer.status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user))
 }

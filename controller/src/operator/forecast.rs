@@ -94,3 +94,41 @@ fn consequences(findings: &Findings, policy: &Policy) -> Effect {
     }
     it
 }
+
+#[cfg(test)]
+mod tests {
+    use ballast_core::{
+        findings::{Binding, Purpose, SetFinding},
+        spec::Stage,
+    };
+
+    use super::*;
+
+    /// Of a cluster in which `restarts` pods would restart. Each cluster's set has its own UID.
+    fn preview(cluster: &str, stage: &str, restarts: Option<u32>) -> ClusterPreview {
+        let preview = restarts.map(|restarts| {
+            let live = Some(Binding { uid: cluster.into(), version: "1".into() });
+            let sets = vec![SetFinding { name: "db".into(), live, restarts, ..SetFinding::default() }];
+            let findings = Findings { purpose: Purpose::Update, sets, ..Findings::default() }.into();
+            Preview::Passed { findings, differences: Vec::new(), notes: Vec::new() }
+        });
+        ClusterPreview { cluster: cluster.into(), stage: stage.into(), preview }
+    }
+
+    #[test]
+    fn like_clusters_are_grouped_within_stages_in_their_order() {
+        let mut spec = WorkloadSpec::default();
+        spec.rollout.stages = ["test", "prod"].map(|name| Stage { name: name.into(), ..Stage::default() }).into();
+        let previews = [
+            ("d", "prod", Some(3)),
+            ("a", "prod", Some(3)),
+            ("b", "prod", Some(0)),
+            ("c", "prod", None),
+            ("z", "test", Some(3)),
+        ];
+        let groups = groups(&spec, previews.map(|(cluster, stage, restarts)| preview(cluster, stage, restarts)).into());
+        let describe = |it: Group| format!("{} {} {}", it.stage, it.clusters.concat(), it.effect.unwrap().verdict);
+        let described: Vec<_> = groups.into_iter().map(describe).collect();
+        assert_eq!(described, ["test z Change", "prod ad Change", "prod b NoChange", "prod c Unanswered"]);
+    }
+}

@@ -31,6 +31,7 @@ use crate::{
 /// How long a right that was taken away may still be used.
 const WATCH_LIFETIME: Duration = Duration::from_mins(2);
 const LEAST_PAUSE: Duration = Duration::from_millis(200);
+const MOST_PAUSE: Duration = Duration::from_secs(5);
 /// A watcher pauses this many times as long as its last view took, so that it cannot keep the leader from its work.
 const PAUSE_FACTOR: u32 = 20;
 /// Anyone may call, and each check costs the hub a request.
@@ -149,7 +150,7 @@ impl Watcher {
         let began = Instant::now();
         let view = self.hub.view(visible).await?;
         let workloads = view.workloads.into_iter().map(|it| fleet::workload(it, &self.request)).collect();
-        self.resume = Instant::now() + LEAST_PAUSE.max(began.elapsed() * PAUSE_FACTOR);
+        self.resume = Instant::now() + (began.elapsed() * PAUSE_FACTOR).clamp(LEAST_PAUSE, MOST_PAUSE);
 
         let mut answer = Fleet { workloads, ..Fleet::default() };
         if subject != Subject::Unspecified && self.caller.may(Right::to::<FleetCluster>("list", "", "")).await? {

@@ -57,7 +57,7 @@ impl Stage<'_> {
         Ok(Scene { status, timeline: observer.timeline().await?, pods, claims })
     }
 
-    /// The status once the rollout is Ready, or has stalled and no cluster is still at work.
+    /// The status once the rollout is Ready, or has stalled or needs approval and no cluster is still at work.
     pub async fn outcome(&self, workload: &FleetWorkload) -> Result<WorkloadStatus> {
         let (key, generation) = (workload.key(), workload.metadata.generation.unwrap_or_default());
         let mut last = WorkloadStatus::default();
@@ -65,7 +65,9 @@ impl Stage<'_> {
             let statuses = wait::statuses(&self.hub.client, workload).inspect_ok(|status| last.clone_from(status));
             let mut ends = pin!(statuses.try_filter(|status| {
                 let busy = status.attention.iter().any(|it| ["RollingBack", "Preflight"].contains(&it.reason.as_str()));
-                let halted = status.holds("Stalled", generation) && status.clusters.rolling == 0 && !busy;
+                let halted = (status.holds("Stalled", generation) || needs_approval(status))
+                    && status.clusters.rolling == 0
+                    && !busy;
                 ready(halted || status.holds("Ready", generation))
             }));
             tokio::time::timeout(PATIENCE, ends.try_next()).await.unwrap_or(Ok(None))?
@@ -111,6 +113,10 @@ impl Scene {
             (&it.reason, views::joined(&[&it.reason, &it.object, &it.field, &it.message], ": "))
         })
     }
+}
+
+pub fn needs_approval(status: &WorkloadStatus) -> bool {
+    status.attention.iter().any(|it| it.reason == "Approval")
 }
 
 pub fn is_ready(pod: &Pod) -> bool {

@@ -9,7 +9,7 @@ use ballast_core::{
 };
 use ballast_proto::wire;
 
-use super::stage::{Scene, Stage, is_ready};
+use super::stage::{Scene, Stage, is_ready, needs_approval};
 use crate::{
     commands::wrap::{named_namespace, wrap},
     files::{self, Document},
@@ -84,10 +84,14 @@ pub async fn install_own(stage: &Stage<'_>, documents: Vec<Document>) -> Result<
     heading("Install your manifests")?;
     for workload in stage.apply(documents).await? {
         let key = workload.key();
-        let view = wire::Workload::from_status(&key, &stage.outcome(&workload).await?);
+        let status = stage.outcome(&workload).await?;
+        let view = wire::Workload::from_status(&key, &status);
         views::status::one(&view, false).print()?;
         let pods = stage.everywhere(&key.namespace).await?.iter().filter(|pod| is_ready(pod)).count();
-        saw(view.state == "Ready", format!("The members have {} in {}.", counted(pods, "Ready pod"), key.namespace))?;
+        saw(
+            view.state == "Ready" || needs_approval(&status),
+            format!("The members have {} in {}.", counted(pods, "Ready pod"), key.namespace),
+        )?;
     }
     Ok(())
 }
