@@ -89,9 +89,11 @@ async fn connect(address: &str, mut config: ClientConfig) -> Result<Channel, Dia
     let connector = tower::service_fn(move |_| {
         let (tls, peer) = (tls.clone(), peer.clone());
         async move {
-            let tcp = TcpStream::connect(peer).await?;
+            let tcp = TcpStream::connect(&peer).await?;
             tcp.set_nodelay(true)?;
-            let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
+            // An ingress that passes TLS through routes by the host in the handshake.
+            let host = peer.rsplit_once(':').map_or(&*peer, |(host, _)| host).trim_matches(['[', ']']);
+            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
             tls.connect(name, tcp).await.map(TokioIo::new)
         }
     });
@@ -121,18 +123,14 @@ fn trusting(trust: Trust<'_>) -> Result<ConfigBuilder<ClientConfig, WantsClientC
     let provider = provider();
     let algorithms = provider.signature_verification_algorithms;
     let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&[&rustls::version::TLS13])?;
-    Ok(match trust {
+    let mut verifier = Controller { roots: RootCertStore::empty(), pinned: None, algorithms };
+    match trust {
         Trust::Bundle(bundle) => {
-            let mut roots = RootCertStore::empty();
-            for ca in certificates(bundle, "CA bundle")? {
-                roots.add(ca)?;
-            }
-            builder.with_root_certificates(roots)
+            certificates(bundle, "CA bundle")?.into_iter().try_for_each(|ca| verifier.roots.add(ca))?
         }
-        Trust::Fingerprint(ca) => {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(PinnedCa { ca, algorithms }))
-        }
-    })
+        Trust::Fingerprint(ca) => verifier.pinned = Some(ca),
+    }
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
 fn certificates(text: &str, what: &'static str) -> Result<Vec<CertificateDer<'static>>, DialError> {
@@ -142,30 +140,32 @@ fn certificates(text: &str, what: &'static str) -> Result<Vec<CertificateDer<'st
     }
 }
 
-/// The usual verification, with the pinned CA as the only root. Anyone can send that CA; only its holder can have
-/// signed the server's certificate.
+/// The usual verification, under [`SERVER_NAME`] whichever host was dialled.
 #[derive(Debug)]
-struct PinnedCa {
-    ca: Fingerprint,
+struct Controller {
+    roots: RootCertStore,
+    /// A root to take from the server's chain. Anyone can send it; only its holder can have signed with it.
+    pinned: Option<Fingerprint>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for PinnedCa {
+impl ServerCertVerifier for Controller {
     fn verify_server_cert(
         &self,
         server: &CertificateDer<'_>,
         chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
+        _host: &ServerName<'_>,
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let ca = chain.iter().find(|it| Fingerprint::of_der(it) == self.ca);
-        let ca = ca.ok_or_else(|| rustls::Error::General("its CA is not the one that the join token names".into()))?;
-        let mut roots = RootCertStore::empty();
-        roots.add(ca.clone())?;
+        let mut roots = self.roots.clone();
+        if let Some(pinned) = self.pinned {
+            let unknown = || rustls::Error::General("its CA is not the one that the join token names".into());
+            roots.add(chain.iter().find(|it| Fingerprint::of_der(it) == pinned).ok_or_else(unknown)?.clone())?;
+        }
         let server = ParsedCertificate::try_from(server)?;
         verify_server_cert_signed_by_trust_anchor(&server, &roots, chain, now, self.algorithms.all)?;
-        verify_server_name(&server, name)?;
+        verify_server_name(&server, &SERVER_NAME.try_into().expect("it is a DNS name"))?;
         Ok(ServerCertVerified::assertion())
     }
 

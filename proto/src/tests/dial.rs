@@ -24,9 +24,12 @@ async fn connects(name: &str, signer: &Ca, shown: &Ca, trust: Trust<'_>) -> bool
         .with_single_cert(vec![certificate.into(), shown.der().clone()], key.into())
         .unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap().to_string();
+    let address = format!("localhost:{}", listener.local_addr().unwrap().port());
     let server = async { tokio_rustls::TlsAcceptor::from(Arc::new(config)).accept(listener.accept().await?.0).await };
-    let (client, _open) = tokio::join!(dial(&address, trust, None), server);
+    let (client, open) = tokio::join!(dial(&address, trust, None), server);
+    if let Ok(open) = open {
+        assert_eq!(open.get_ref().1.server_name(), Some("localhost"), "an ingress could not route it");
+    }
     client.is_ok()
 }
 
@@ -39,5 +42,6 @@ async fn only_a_controller_signed_by_the_trusted_ca_is_accepted() {
         assert!(!connects(SERVER_NAME, &other, &other, trust).await, "another CA");
         assert!(!connects(SERVER_NAME, &other, &ours, trust).await, "our CA shown, but not the signer");
         assert!(!connects("eu-1", &ours, &ours, trust).await, "another name");
+        assert!(!connects("localhost", &ours, &ours, trust).await, "the host's name");
     }
 }
