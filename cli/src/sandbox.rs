@@ -29,6 +29,8 @@ pub struct Sandbox {
     agents: BTreeMap<String, Daemon>,
     controllers: Vec<Daemon>,
     address: SocketAddr,
+    /// In place of the lab's [`HUB`].
+    own_hub: Option<Cluster>,
     lab: Arc<Lab>,
 }
 
@@ -55,8 +57,14 @@ impl Sandbox {
 
     /// Installs Ballast's kinds in the lab's [`HUB`], and starts no daemon.
     pub async fn prepare(lab: impl Into<Arc<Lab>>) -> Result<Self> {
-        let lab = lab.into();
-        let hub = lab.cluster(HUB);
+        Self::prepare_on(lab, None).await
+    }
+
+    /// As [`prepare`](Self::prepare), with another cluster as the hub if one is given.
+    pub async fn prepare_on(lab: impl Into<Arc<Lab>>, hub: impl Into<Option<Cluster>>) -> Result<Self> {
+        let (agents, controllers) = Default::default();
+        let sandbox = Self { agents, controllers, address: loopback(), own_hub: hub.into(), lab: lab.into() };
+        let hub = sandbox.hub();
         hub.create_namespace(NAMESPACE).await?;
         let api = Api::<CustomResourceDefinition>::all(hub.client());
         for crd in crds() {
@@ -65,7 +73,7 @@ impl Sandbox {
             let established = |crd| conditions::is_crd_established().matches_object(Some(&crd)).then_some(());
             eventually(&name, || async { Ok(established(api.get(&name).await?)) }).await?;
         }
-        Ok(Self { agents: BTreeMap::new(), controllers: Vec::new(), address: loopback(), lab })
+        Ok(sandbox)
     }
 
     /// Starts one more controller, and does not wait for it. The first listens on [`address`](Self::address); each
@@ -104,7 +112,7 @@ impl Sandbox {
     }
 
     pub fn hub(&self) -> &Cluster {
-        self.lab.cluster(HUB)
+        self.own_hub.as_ref().unwrap_or_else(|| self.lab.cluster(HUB))
     }
 
     /// The clusters that have joined, by name.

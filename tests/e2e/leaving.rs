@@ -129,7 +129,14 @@ async fn eject_hands_workloads_back_with_neither_hub_nor_agent() {
     let witness = case.witness().await;
     case.a().agent.process().kill().unwrap();
     let mut eject = fleet().await.ballast().unwrap();
-    eject.env("KUBECONFIG", case.cluster("a").kubeconfig()).args(["eject", "db", "-n", "eject", "--agent-namespace", "eject-agent"]);
+    eject.env("KUBECONFIG", case.cluster("a").kubeconfig()).args([
+        "eject",
+        "db",
+        "-n",
+        "eject",
+        "--agent-namespace",
+        "eject-agent",
+    ]);
     let output = eject.output().await.unwrap();
     assert_contains(&String::from_utf8_lossy(&[output.stdout, output.stderr].concat()), "eject/db: handed back");
     assert_eq!(handed_back(&case, "a", "db").await.text(STRATEGY), Some("RollingUpdate"));

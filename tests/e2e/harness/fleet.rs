@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use ballast_cli::sandbox::{HUB, Launch, NAMESPACE, Sandbox};
-use ballast_lab::{ClusterSpec, Lab};
+use ballast_lab::{Cluster, ClusterSpec, Lab};
 use tokio::sync::OnceCell;
 
 use super::{json, rights::grant};
@@ -16,9 +16,18 @@ pub fn lab() -> &'static Arc<Lab> {
     LAB.get().expect("the fleet is started first")
 }
 
-pub async fn fleet() -> &'static Sandbox {
-    static FLEET: OnceCell<Sandbox> = OnceCell::const_new();
-    FLEET.get_or_init(async || start().await.unwrap()).await
+pub async fn fleet() -> &'static Arc<Sandbox> {
+    static FLEET: OnceCell<Arc<Sandbox>> = OnceCell::const_new();
+    FLEET.get_or_init(async || start().await.unwrap().into()).await
+}
+
+/// One of the [`MEMBERS`]; or `d`, `e` or `f`, which start on first use and have no shared agent.
+pub async fn cluster(name: &str) -> &'static Cluster {
+    static SPARES: [OnceCell<Cluster>; 3] = [const { OnceCell::const_new() }; 3];
+    match ["d", "e", "f"].iter().position(|spare| *spare == name) {
+        Some(spare) => SPARES[spare].get_or_init(async || lab().add_cluster(name).await.unwrap()).await,
+        None => lab().cluster(name),
+    }
 }
 
 async fn start() -> anyhow::Result<Sandbox> {

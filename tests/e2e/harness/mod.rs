@@ -8,14 +8,16 @@ mod status;
 
 use std::{
     ops::Deref,
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
+use ballast_cli::sandbox::{Daemon, Sandbox};
 use ballast_core::spec::{Attention, WorkloadStatus};
 use ballast_lab::{Cluster, Observer, Timeline, Write};
 pub use fixtures::*;
 pub use fleet::{MEMBERS, fleet};
-pub use private::{Member, Private};
+pub use private::{Member, OwnHub, Private, leads};
 pub use rights::grant;
 pub use serde_json::{Value, json};
 
@@ -28,12 +30,12 @@ const CALM: Duration = Duration::from_secs(2);
 pub struct Case {
     pub namespace: String,
     pub hub: Objects,
-    hub_cluster: &'static Cluster,
-    /// The names of the lab's clusters in play.
-    members: Vec<&'static str>,
+    fleet: Arc<Sandbox>,
+    /// The lab's clusters that are in play.
+    members: Vec<&'static Cluster>,
     selector: Value,
-    /// For showing when something times out.
-    logs: Box<dyn Fn() -> String + Send + Sync>,
+    /// Besides the fleet's own.
+    agents: Vec<Arc<Daemon>>,
 }
 
 /// What the members' API servers have seen since a moment.
@@ -54,34 +56,20 @@ impl Case {
         Self::in_members(namespace, &["a"]).await
     }
 
-    pub async fn in_members(namespace: &str, members: &[&'static str]) -> Self {
-        let fleet = fleet().await;
+    pub async fn in_members(namespace: &str, members: &[&str]) -> Self {
         let selector = json!({"matchExpressions": [{"key": "shared", "operator": "In", "values": members}]});
-        Self::new(fleet.hub(), namespace, members, selector, || fleet.daemons().map(|daemon| daemon.log()).collect())
-            .await
+        Self::new(fleet().await.clone(), namespace, members, selector).await
     }
 
-    async fn new(
-        hub: &'static Cluster,
-        namespace: &str,
-        members: &[&'static str],
-        selector: Value,
-        logs: impl Fn() -> String + Send + Sync + 'static,
-    ) -> Self {
-        let objects = Objects::new(hub, namespace);
-        objects.apply(&object("Namespace", namespace, json!({}))).await;
-        Self {
-            namespace: namespace.into(),
-            hub: objects,
-            hub_cluster: hub,
-            members: members.into(),
-            selector,
-            logs: Box::new(logs),
-        }
+    async fn new(fleet: Arc<Sandbox>, namespace: &str, members: &[&str], selector: Value) -> Self {
+        let hub = Objects::new(fleet.hub(), namespace);
+        hub.apply(&object("Namespace", namespace, json!({}))).await;
+        let members = futures::future::join_all(members.iter().map(|name| fleet::cluster(name))).await;
+        Self { namespace: namespace.into(), hub, fleet, members, selector, agents: Vec::new() }
     }
 
     pub fn cluster(&self, member: &str) -> &'static Cluster {
-        fleet::lab().cluster(member)
+        self.members.iter().find(|cluster| cluster.name() == member).unwrap()
     }
 
     pub fn member(&self, member: &str) -> Objects {
@@ -149,7 +137,7 @@ impl Case {
     /// The daemons' lines about this namespace.
     pub fn log(&self) -> String {
         let about = format!("{}/", self.namespace);
-        let logs = (self.logs)();
+        let logs: String = self.fleet.daemons().chain(self.agents.iter().map(Arc::as_ref)).map(Daemon::log).collect();
         let mut lines: Vec<_> = logs.lines().filter(|line| line.contains(&about)).collect();
         lines.sort_unstable();
         lines.join("\n")
@@ -157,9 +145,7 @@ impl Case {
 
     /// Runs `ballast` against the hub, in this namespace.
     pub async fn try_ballast(&self, arguments: &[&str]) -> std::process::Output {
-        let mut command = fleet().await.ballast().unwrap();
-        command.env("KUBECONFIG", self.hub_cluster.kubeconfig()).args(arguments).args(["-n", &self.namespace]);
-        command.output().await.unwrap()
+        self.fleet.ballast().unwrap().args(arguments).args(["-n", &self.namespace]).output().await.unwrap()
     }
 
     /// Gives what it printed.
@@ -170,8 +156,7 @@ impl Case {
     }
 
     pub async fn witness(&self) -> Witness<'_> {
-        let observer =
-            Observer::start(self.members.iter().map(|member| self.cluster(member)), &self.namespace).await.unwrap();
+        let observer = Observer::start(self.members.iter().copied(), &self.namespace).await.unwrap();
         Witness { case: self, observer, since: SystemTime::now() }
     }
 
@@ -202,6 +187,12 @@ impl Witness<'_> {
         Seen(self.observer.timeline().await.unwrap())
     }
 
+    /// Waits for a pod to stop, and gives its cluster.
+    pub async fn first_stop(&self) -> String {
+        let first = async || Some(self.timeline().await.of(ballast_lab::Change::PodStopped).first()?.cluster.clone());
+        self.case.until("a pod to stop", first).await
+    }
+
     /// The timeline, after leaving time for more to happen.
     pub async fn after_calm(&self) -> Seen {
         calm().await;
@@ -210,8 +201,7 @@ impl Witness<'_> {
 
     /// The agents' writes that took effect in the namespace.
     pub fn writes(&self) -> Vec<Write> {
-        let all =
-            self.case.members.iter().flat_map(|member| self.case.cluster(member).writes_since(self.since).unwrap());
+        let all = self.case.members.iter().flat_map(|member| member.writes_since(self.since).unwrap());
         all.filter(|it| it.user_agent == "ballast-agent" && it.namespace == self.case.namespace && it.took_effect())
             .collect()
     }
