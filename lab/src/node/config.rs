@@ -15,7 +15,7 @@ pub(super) const PROXY: &str = "kube-proxy.json";
 const CNI_FOLDERS: [&str; 3] = ["/usr/lib/cni", "/usr/libexec/cni", "/opt/cni/bin"];
 const CLASS: &str = "standard";
 
-pub(super) fn write(folder: &Path, address: Ipv4Addr, pods: &str, kubeconfig: &Path) -> Result<()> {
+pub(super) fn write(folder: &Path, address: Ipv4Addr, pods: &str, cgroup: &str, kubeconfig: &Path) -> Result<()> {
     let network = json!({
         "cniVersion": "1.0.0",
         "name": "pods",
@@ -24,7 +24,7 @@ pub(super) fn write(folder: &Path, address: Ipv4Addr, pods: &str, kubeconfig: &P
     fs::create_dir(folder.join("cni"))?;
     fs::write(folder.join("cni/pods.conflist"), network.to_string())?;
     fs::write(folder.join("containerd.toml"), containerd(folder)?)?;
-    fs::write(folder.join(KUBELET), kubelet(folder, address)?.to_string())?;
+    fs::write(folder.join(KUBELET), kubelet(folder, address, cgroup).to_string())?;
     Ok(fs::write(folder.join(PROXY), proxy(kubeconfig).to_string())?)
 }
 
@@ -51,8 +51,8 @@ conf_dir = {networks}
     ))
 }
 
-fn kubelet(folder: &Path, address: Ipv4Addr) -> Result<Value> {
-    Ok(json!({
+fn kubelet(folder: &Path, address: Ipv4Addr, cgroup: &str) -> Value {
+    json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "address": address,
@@ -60,8 +60,7 @@ fn kubelet(folder: &Path, address: Ipv4Addr) -> Result<Value> {
         // Only the lab can reach it.
         "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
         "authorization": {"mode": "AlwaysAllow"},
-        "cgroupRoot": format!("/{}", super::cgroup()?),
-        "cgroupsPerQOS": false,
+        "cgroupRoot": cgroup,
         "enforceNodeAllocatable": [],
         "makeIPTablesUtilChains": false,
         "oomScoreAdj": 0,
@@ -71,7 +70,7 @@ fn kubelet(folder: &Path, address: Ipv4Addr) -> Result<Value> {
         // A loaded image cannot be pulled again, and a full disk on this machine is no reason to evict.
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"memory.available": "0%"},
-    }))
+    })
 }
 
 fn proxy(kubeconfig: &Path) -> Value {

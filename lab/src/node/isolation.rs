@@ -17,7 +17,7 @@ const TOOLS: [&str; 8] = ["busybox", "containerd", "ctr", "ip", "iptables", "nse
 
 /// The shell stays as process 1, to reap what the containers leave. When it ends, the kernel ends all the rest.
 const INIT: &str = r#"
-    mount -t tmpfs -o mode=755 tmpfs /run
+    mount --no-mtab -t tmpfs -o mode=755 tmpfs /run
     mount -t tmpfs tmpfs /dev/shm
     ip link set lo up
     echo 1 >/proc/sys/net/ipv4/ip_forward

@@ -58,11 +58,12 @@ impl Node {
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
         let (address, pods) = (Ipv4Addr::new(10, 200, 0, number), format!("10.201.{number}.0/24"));
         let programs = NodePrograms::find().await?;
-        config::write(folder, address, &pods, kubeconfig)?;
+        let cgroup = format!("/{}/node{number}", cgroup()?);
+        config::write(folder, address, &pods, &cgroup, kubeconfig)?;
 
         let script = ["-c", include_str!("node.sh"), "node.sh", &format!("node{number}")];
         let mut containerd = Command::new("sh");
-        containerd.args(script).args([GATEWAY.to_string(), address.to_string(), pods]).current_dir(folder);
+        containerd.args(script).args([GATEWAY.to_string(), address.to_string(), pods, cgroup]).current_dir(folder);
         let containerd = site.spawn(&format!("{cluster}-containerd"), &mut containerd)?;
         let mut node = Self { address, folder: folder.into(), processes: vec![containerd], site };
         eventually("containerd to listen", || async {
