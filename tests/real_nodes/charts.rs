@@ -1,11 +1,13 @@
 //! Ballast's own life: installed, upgraded and removed by Helm.
 
-use anyhow::Result;
+use std::{collections::BTreeSet, fs, time::Duration};
+
+use anyhow::{Context, Result};
 use ballast_lab::eventually;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
-    fleet::{EDGE, Fleet, HUB, SYSTEM},
+    fleet::{EDGE, Fleet, HUB, SYSTEM, http_client},
     support::{Object, Objects},
     web::{self, drained, web},
 };
@@ -39,6 +41,41 @@ pub async fn the_daemons_run_as_restricted_pods_and_lack_no_right(fleet: &Fleet)
     let clusters = fleet.sh(HUB, "ballast clusters").await?;
     assert_eq!(clusters.matches(env!("CARGO_PKG_VERSION")).count(), 2, "{clusters}");
     Ok(())
+}
+
+pub async fn the_dashboard_and_alerts_name_only_metrics_that_the_daemons_have(fleet: &Fleet) -> Result<()> {
+    // A metric with labels shows only once it has a value, so there must be a failure and a refused agent.
+    let place = fleet.place("metrics", &[HUB]).await?;
+    place.roll_out(&web("1")).await?;
+    let lagging = web("lagging").spec("/hooks", json!([{"afterStart": web::get(web::CAUGHT_UP, "1s")}]));
+    place.apply(&lagging).await?;
+    place.failure(&lagging).await?;
+    let stale = fleet.sh(HUB, "ballast join spare --token-only").await?;
+    fleet.sh(HUB, "kubectl delete fleetcluster spare").await?;
+    let agent = format!("{} --namespace default --join-token {stale}", env!("CARGO_BIN_EXE_ballast-agent"));
+    fleet.sh(EDGE, &agent).await.expect_err("an agent joined as a deleted cluster");
+
+    let mut served = String::new();
+    for pod in daemons(fleet, HUB).await {
+        let url = format!("http://{}:9090/metrics", pod.text("/status/podIP").context("the pod has no address")?);
+        served += &http_client(Duration::from_secs(10))?.get(url).send().await?.text().await?;
+    }
+    let (served, mut checked) = (metric_names(&served), 0);
+    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/monitoring"))? {
+        let path = file?.path();
+        for name in metric_names(&fs::read_to_string(&path)?) {
+            assert!(served.contains(&name), "{} names {name}, but there are only {served:?}", path.display());
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+    Ok(())
+}
+
+fn metric_names(text: &str) -> BTreeSet<String> {
+    let lines = text.lines().filter(|line| !line.starts_with('#'));
+    let words = lines.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    words.filter(|word| word.starts_with("ballast_")).map(String::from).collect()
 }
 
 pub async fn upgrading_ballast_in_mid_rollout_restarts_no_extra_pod_and_passes_no_limit(fleet: &Fleet) -> Result<()> {
@@ -77,12 +114,17 @@ pub async fn uninstalling_leaves_workloads_running_and_a_new_install_resumes(fle
     let place = fleet.place("uninstall", &[HUB, EDGE]).await?;
     place.roll_out(&web("1")).await?;
 
-    let uninstall = |release| format!("helm uninstall {release} --namespace {SYSTEM} --cascade foreground --wait");
+    let uninstall = |release| format!("helm uninstall {release} --namespace {SYSTEM} --wait");
+    let eject = async |cluster| {
+        fleet.sh(cluster, &uninstall("ballast-agent")).await?;
+        let agent = format!("pod --namespace {SYSTEM} -l app.kubernetes.io/name=ballast-agent");
+        fleet.sh(cluster, &format!("kubectl wait --for=delete {agent} && ballast eject --all")).await?;
+        let set = place.objects(cluster).get("StatefulSet", "web").await;
+        assert_eq!(set.text("/spec/updateStrategy/type"), Some("RollingUpdate"));
+        anyhow::Ok(())
+    };
     fleet.sh(HUB, &uninstall("ballast-controller")).await?;
-    fleet.sh(EDGE, &uninstall("ballast-agent")).await?;
-    fleet.sh(EDGE, "ballast eject").await?;
-    let set = place.objects(EDGE).get("StatefulSet", "web").await;
-    assert_eq!(set.text("/spec/updateStrategy/type"), Some("RollingUpdate"));
+    eject(EDGE).await?;
     assert!(!place.objects(HUB).get("FleetWorkload", "web").await.is_terminating());
     assert_eq!(place.stops().await?, [""; 0]);
 
@@ -90,6 +132,13 @@ pub async fn uninstalling_leaves_workloads_running_and_a_new_install_resumes(fle
     fleet.sh(HUB, &format!("kubectl delete fleetcluster {EDGE}")).await?;
     fleet.install_controller().await?;
     place.roll_out(&web("2")).await?;
+
+    // For good, as the manual has it.
+    eject(HUB).await?;
+    fleet.sh(HUB, "kubectl delete fleetclusters --all").await?;
+    fleet.sh(HUB, "kubectl delete fleetworkloads --all --all-namespaces --timeout=1m").await?;
+    fleet.sh(HUB, &uninstall("ballast-controller")).await?;
+    fleet.sh(HUB, "ballast crds | kubectl delete --timeout=1m -f -").await?;
     assert_eq!(place.stops().await?, ["hub/web-1", "hub/web-0"]);
     Ok(())
 }

@@ -58,7 +58,7 @@ impl Fleet {
     /// Installs or upgrades a chart, and waits for its pods.
     pub async fn helm(&self, cluster: &str, chart: &str, flags: &str) -> Result<()> {
         let upgrade = format!("helm upgrade --install {chart} deploy/charts/{chart} --namespace {SYSTEM}");
-        self.sh(cluster, &format!("{upgrade} --reuse-values --wait --timeout 2m {flags}")).await.map(drop)
+        self.sh(cluster, &format!("{upgrade} --reset-then-reuse-values --wait --timeout 2m {flags}")).await.map(drop)
     }
 
     /// The same files and settings as the Dockerfile's.
@@ -101,7 +101,7 @@ impl Fleet {
     /// What to look at after a failure.
     pub async fn describe(&self) -> String {
         let logs = format!("kubectl logs -n {SYSTEM} -l app.kubernetes.io/part-of=ballast --prefix --tail=40");
-        let warnings = "kubectl get events -A --field-selector type=Warning | tail -n 15";
+        let warnings = "kubectl get events -A --field-selector type=Warning,reason!=MissingClusterDNS | tail -n 15";
         let look = format!("kubectl get pods -A; {warnings}; {logs}");
         let mut text = String::new();
         for (cluster, line) in [(HUB, "ballast status -A"), (HUB, &look), (EDGE, &look)] {

@@ -21,12 +21,16 @@ fn runs(pod: &Value, version: &str) -> bool {
     pod.text("/spec/containers/0/env/0/value") == Some(version) && pod.condition("Ready").is_some()
 }
 
-/// Sends a slow request every 100 ms throughout a rollout, with no retry. Gives how many it sent, and those that broke.
-async fn roll_out_under_load(place: &Place<'_>, workload: &Workload) -> Result<(usize, Vec<reqwest::Error>)> {
-    let (client, url) = (http_client(Duration::from_secs(30))?, place.url("web").await + web::SLOW);
+/// Sends a request every 50 ms throughout a rollout, with no retry. Gives how many it sent, and those that broke.
+async fn roll_out_under_load(
+    place: &Place<'_>,
+    workload: &Workload,
+    path: &str,
+) -> Result<(usize, Vec<reqwest::Error>)> {
+    let (client, url) = (http_client(Duration::from_secs(30))?, place.url("web").await + path);
     eventually("the Service to answer", || async { Ok(client.get(&url).send().await.ok()) }).await?;
     let (mut requests, mut rollout) = (JoinSet::new(), pin!(place.roll_out(workload)));
-    let mut ticks = tokio::time::interval(Duration::from_millis(100));
+    let mut ticks = tokio::time::interval(Duration::from_millis(50));
     loop {
         tokio::select! {
             ended = &mut rollout => break ended?,
@@ -44,14 +48,22 @@ pub async fn draining_cuts_no_request_short_though_the_same_rollout_without_it_d
     let place = fleet.place("drain", &[HUB]).await?;
     place.roll_out(&drained("1", "1m")).await?;
 
-    let (sent, broken) = roll_out_under_load(&place, &drained("2", "1m")).await?;
+    let (sent, broken) = roll_out_under_load(&place, &drained("2", "1m"), web::SLOW).await?;
     assert!(broken.is_empty(), "{broken:#?}");
     assert_eq!(place.stops().await?, ["hub/web-1", "hub/web-0"]);
 
-    let (sent_without, broken) = roll_out_under_load(&place, &web("3")).await?;
+    let (sent_without, broken) = roll_out_under_load(&place, &web("3"), web::SLOW).await?;
     let cut_short = broken.iter().filter(|error| !error.is_connect()).count();
     assert!(cut_short > 0, "the load is too light to show what hooks are for");
     println!("  requests cut short: 0 of {sent} with hooks, {cut_short} of {sent_without} without");
+    Ok(())
+}
+
+pub async fn an_idle_pod_stops_only_once_the_proxy_has_let_go_of_it(fleet: &Fleet) -> Result<()> {
+    let place = fleet.place("idle", &[HUB]).await?;
+    place.roll_out(&drained("1", "1m")).await?;
+    let (_, broken) = roll_out_under_load(&place, &drained("2", "1m"), "/").await?;
+    assert!(broken.is_empty(), "{broken:#?}");
     Ok(())
 }
 

@@ -36,6 +36,7 @@ const ROUNDS: &[&[Test]] = &[
     tests![
         hooks::an_exec_hook_is_refused_up_front_until_the_chart_grants_it,
         hooks::draining_cuts_no_request_short_though_the_same_rollout_without_it_does,
+        hooks::an_idle_pod_stops_only_once_the_proxy_has_let_go_of_it,
         hooks::a_failed_before_stop_stops_nothing_and_puts_the_label_back,
         hooks::a_failed_after_start_rolls_back,
         hooks::the_primary_goes_last,
@@ -45,6 +46,7 @@ const ROUNDS: &[&[Test]] = &[
         etcd::etcd_loses_no_write_through_an_upgrade_a_recreate_and_a_rollback,
         hooks::the_label_comes_back_though_the_agent_is_killed_in_mid_drain,
     ],
+    tests![charts::the_dashboard_and_alerts_name_only_metrics_that_the_daemons_have],
     tests![charts::upgrading_ballast_in_mid_rollout_restarts_no_extra_pod_and_passes_no_limit],
     tests![charts::the_daemons_run_as_restricted_pods_and_lack_no_right],
     tests![charts::uninstalling_leaves_workloads_running_and_a_new_install_resumes],
