@@ -9,6 +9,7 @@ use ballast_core::{
     spec::{CLUSTER_LABEL, ClusterSpec, check_label},
 };
 use ballast_proto::{Fingerprint, JoinToken};
+use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -17,7 +18,10 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::resources::FleetCluster;
+use crate::{
+    resources::FleetCluster,
+    watch::{self, Update},
+};
 
 /// The ConfigMap in the controller's namespace that says how to reach it.
 pub const INFO: &str = "ballast-info";
@@ -42,6 +46,12 @@ pub async fn hub_info(client: &Client, namespace: &str) -> Result<HubInfo> {
         .with_context(|| format!("no controller has run in the namespace {namespace}: it has no ConfigMap {INFO}"))?;
     let mut take = |key| data.remove(key).with_context(|| format!("the ConfigMap {namespace}/{INFO} lacks {key}"));
     Ok(HubInfo { address: take(INFO_ADDRESS)?, ca_bundle: take(INFO_CA)? })
+}
+
+/// Waits until a leader has said how to reach it, so that `ballast join` works as soon as a replica is ready.
+pub(crate) async fn until_possible(client: &Client, namespace: &str) {
+    let updates = watch::follow(Api::<ConfigMap>::namespaced(client.clone(), namespace), watch::named(INFO));
+    updates.any(async |update| matches!(update, Update::Changes(changes) if !changes.is_empty())).await;
 }
 
 /// Creates or labels the FleetCluster, and returns a token that one agent can use within `valid_for`. Any earlier

@@ -109,8 +109,13 @@ async fn run(
         let hub = Hub::new(client.clone(), options.clone(), authority, metrics);
         tracing::info!(%address, "listening");
         // A standby is ready too, or a rolling update of the controller would never finish.
-        readiness.set(true);
+        let announce = async {
+            join::until_possible(&client, &options.namespace).await;
+            readiness.set(true);
+            std::future::pending().await
+        };
         tokio::select! {
+            never = announce => never,
             ended = server::serve(listener, hub.clone()) => ended,
             never = reload => match never {},
             never = campaign(&mut elector, &hub) => match never {},

@@ -13,7 +13,7 @@
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [ballast-ledger, ballast-info]
-  verbs: [get, update, patch]
+  verbs: [get, list, watch, update, patch]
 # Its CA.
 - apiGroups: [""]
   resources: [secrets]
