@@ -1,43 +1,27 @@
 //! The agent dies after each of its writes in turn, and the next one must finish the work.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use ballast_cli::sandbox::Daemon;
-use ballast_lab::{ApiProxy, Fault};
-
 use crate::{harness::*, volumes::capacities};
 
-/// A daemon, the proxy that it writes through, and which of its writes after a start is the first that matters.
-pub type Victim<'a> = (&'a Daemon, &'a ApiProxy, usize);
-
-/// Kills the daemon after every single write, until `finished`. Gives the number of deaths.
+/// Kills the agent after every single write, until `finished`. Gives the number of deaths.
 ///
 /// Each life sees one write land, whose reply it never gets, so no write can rely on anything but what is stored.
-pub async fn die_after_each_write(
-    victim: Victim<'_>,
+async fn die_after_each_write(
+    case: &Private,
     begin: impl Future<Output = ()>,
     finished: impl Future<Output = ()>,
 ) -> usize {
-    let (daemon, api, first) = victim;
+    let Member { agent, api, .. } = case.a();
     let mut deaths = 0;
-    let arm = |nth| {
-        let writes = AtomicUsize::new(0);
-        // A Lease is renewed by the clock, not by the work.
-        api.set_rule(move |request| {
-            let counts = request.is_real_write() && !request.path.contains("/leases");
-            if counts && writes.fetch_add(1, Ordering::Relaxed) + 1 == nth { Fault::PassThenStop } else { Fault::Pass }
-        });
-    };
-    arm(1);
+    api.stop_after_write(1);
     begin.await;
     let dying = async {
         loop {
             api.stopped().await;
-            daemon.process().kill().unwrap();
+            agent.process().kill().unwrap();
             deaths += 1;
             api.restore();
-            arm(first);
-            daemon.restart().unwrap();
+            api.stop_after_write(1);
+            agent.restart().unwrap();
         }
     };
     tokio::select! {
@@ -48,12 +32,8 @@ pub async fn die_after_each_write(
     deaths
 }
 
-fn agent(case: &Private) -> Victim<'_> {
-    (&case.a().agent, &case.a().api, 1)
-}
-
 async fn change_with_deaths(case: &Private, workload: &Workload) -> usize {
-    die_after_each_write(agent(case), case.apply(workload), async { drop(case.ready("db").await) }).await
+    die_after_each_write(case, case.apply(workload), async { drop(case.ready("db").await) }).await
 }
 
 #[tokio::test]
@@ -81,7 +61,7 @@ async fn a_rollback_survives_a_death_after_every_write() {
         case.tags_become("a", &["1"; 3]).await;
         calm().await;
     };
-    assert!(die_after_each_write(agent(&case), case.apply(&db.replicas(5).image("crash")), rolled_back).await >= 7);
+    assert!(die_after_each_write(&case, case.apply(&db.replicas(5).image("crash")), rolled_back).await >= 7);
     case.reports("CrashLooping").await;
     witness.after_calm().await.assert_safe();
 }
@@ -118,7 +98,7 @@ async fn a_deletion_survives_a_death_after_every_write() {
         case.gone(&member, "Service", "db").await;
         case.gone(&case.hub, "FleetWorkload", "db").await;
     };
-    assert!(die_after_each_write(agent(&case), case.hub.delete("FleetWorkload", "db"), gone).await >= 3);
+    assert!(die_after_each_write(&case, case.hub.delete("FleetWorkload", "db"), gone).await >= 3);
     assert_eq!((member.list("Pod").await.len(), member.list("PersistentVolumeClaim").await.len()), (0, 3));
 }
 

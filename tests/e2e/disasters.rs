@@ -1,11 +1,15 @@
 //! Controllers that die, freeze or lose their store.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::{Duration, Instant},
+};
 
 use ballast_lab::{Change, Fault};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
-use crate::{crashes::die_after_each_write, harness::*};
+use crate::harness::*;
 
 fn point_at(member: &Member, hub: &OwnHub, controller: usize) {
     member.link.retarget(hub.fleet.controllers()[controller].flag("--listen").unwrap().parse().unwrap());
@@ -69,26 +73,69 @@ async fn no_two_clusters_change_at_once_when_the_leader_dies_freezes_or_steps_do
     println!("a leader that stepped down was replaced in {:?}", takes_the_lead(1).await);
 }
 
+/// Makes a change again and again, killing the controller after its first write, then its second, and so on, until
+/// one ends with no death. Gives the number of deaths.
+async fn sweep(hub: &OwnHub, prepare: impl AsyncFn(usize), change: impl AsyncFn(usize)) -> usize {
+    let (controller, api) = (hub.fleet.controller(), &hub.apis[0]);
+    for nth in 1.. {
+        prepare(nth).await;
+        let writes = AtomicUsize::new(0);
+        api.set_rule(move |request| {
+            // The Lease is renewed by the clock, not by the work.
+            let counts = request.is_real_write() && !request.path.contains("/leases");
+            if counts && writes.fetch_add(1, Ordering::Relaxed) + 1 == nth { Fault::PassThenStop } else { Fault::Pass }
+        });
+        let mut change = pin!(change(nth));
+        let died = tokio::select! {
+            () = &mut change => false,
+            _ = api.stopped() => true,
+        };
+        controller.process().kill().unwrap();
+        api.restore();
+        controller.restart().unwrap();
+        if !died {
+            return nth - 1;
+        }
+        change.await;
+    }
+    unreachable!("a change takes a few writes")
+}
+
 #[tokio::test]
-async fn rollouts_survive_the_controllers_death_after_every_write() {
+async fn each_kind_of_change_survives_the_controllers_death_after_each_write() {
     let hub = OwnHub::start("die-controller", 1, |launch| launch).await;
     let case = hub.with_members("die-controller", &["a", "b"], |launch| launch).await;
     let db = Workload::db().replicas(1).spec("/deletionPolicy", "Delete");
     case.roll_out(&db).await;
     let witness = case.witness().await;
-    // A new leader's first write only takes the ledger.
-    let victim = (hub.fleet.controller(), &hub.apis[0], 2);
-    let grown = db.image("2").sets(SIZE, "2Gi");
-    assert!(die_after_each_write(victim, case.apply(&grown), async { drop(case.ready("db").await) }).await >= 3);
-    let failed = async { drop(case.reports("ImagePullFailed").await) };
-    assert!(die_after_each_write(victim, case.apply(&grown.image("unpullable")), failed).await >= 2);
-    assert_eq!(witness.after_calm().await.assert_safe().stops().len(), 4);
 
-    let gone = case.gone(&case.hub, "FleetWorkload", "db");
-    assert!(die_after_each_write(victim, case.hub.delete("FleetWorkload", "db"), gone).await >= 2);
-    for member in ["a", "b"].map(|member| case.member(member)) {
-        assert_eq!((member.list("StatefulSet").await.len(), member.list("PersistentVolumeClaim").await.len()), (0, 1));
-    }
+    // An update with a growth, and so a recreate.
+    let nothing = async |_| ();
+    let updates = sweep(&hub, nothing, async |nth| {
+        case.roll_out(&db.clone().image(&format!("1.{nth}")).sets(SIZE, format!("{}Gi", nth + 1))).await
+    })
+    .await;
+    let db = db.image(&format!("1.{}", updates + 1)).sets(SIZE, format!("{}Gi", updates + 2));
+    let fail = async |nth| {
+        case.apply(&db.clone().image(&format!("unpullable-{nth}"))).await;
+        case.reports("ImagePullFailed").await;
+    };
+    let failures = sweep(&hub, async |_| case.roll_out(&db).await, fail).await;
+    let stops = witness.after_calm().await.assert_safe().stops().len();
+    assert_eq!(stops, 2 * (updates + 1) + 2 * (failures + 1));
+
+    let delete = async |_| {
+        case.hub.delete("FleetWorkload", "db").await;
+        case.gone(&case.hub, "FleetWorkload", "db").await;
+        for member in ["a", "b"].map(|member| case.member(member)) {
+            assert_eq!(
+                (member.list("StatefulSet").await.len(), member.list("PersistentVolumeClaim").await.len()),
+                (0, 1)
+            );
+        }
+    };
+    let deletions = sweep(&hub, async |_| case.roll_out(&db).await, delete).await;
+    assert!(updates >= 4 && failures >= 3 && deletions >= 3, "{updates}, {failures}, {deletions}");
 }
 
 #[tokio::test]
