@@ -6,6 +6,7 @@ mod demo;
 mod history;
 mod join;
 mod plan;
+mod secrets;
 mod status;
 mod wait;
 mod wrap;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use ballast_core::{
-    fleet::{ClusterPreview, FleetView, Obstacle, Proposal},
+    fleet::{ClusterPreview, FleetView, HubSecrets, Obstacle, Proposal},
     id::WorkloadKey,
     link::Preview,
     outcome::Failure,
@@ -96,11 +96,15 @@ impl Hub {
     }
 
     /// Asks each cluster that a workload selects what it would do, in the order of its stages. Nothing is written.
-    pub async fn preview(&self, workload: &FleetWorkload) -> Result<Result<Vec<ClusterPreview>, Failure>, NotLeading> {
+    pub async fn preview(
+        &self,
+        workload: &FleetWorkload,
+        secrets: HubSecrets,
+    ) -> Result<Result<Vec<ClusterPreview>, Failure>, NotLeading> {
         let (key, spec) = (workload.key(), workload.checked_spec());
         let term = self.term()?;
         let asked = term.ask(move |leader| {
-            let proposals = leader.settled().propose(&key, &spec?)?;
+            let proposals = leader.settled().propose(&key, &spec?, secrets)?;
             let ask = |Proposal { cluster, stage, assignment }| {
                 let (reply, answer) = oneshot::channel();
                 match (assignment, leader.outbox(&cluster)) {

@@ -38,7 +38,7 @@ use self::{hub::Hub, lease::Elector, metrics::Metrics};
 /// Rolls StatefulSets out across a fleet of clusters. Finds the hub's Kubernetes API as kubectl does.
 #[derive(Clone, Debug, Parser)]
 #[command(name = "ballast-controller", version)]
-struct Options {
+pub struct Options {
     /// Where the controller keeps its lease, ledger and CA
     #[arg(long, env = "BALLAST_NAMESPACE", default_value = "ballast-system")]
     namespace: String,

@@ -97,9 +97,12 @@ pub struct Secret {
     pub r#type: String,
     /// Whether live values are replaced. Otherwise only missing keys are added.
     pub overwrite: bool,
-    /// Names the hub's immutable copy, if there is one; a new version restarts the pods that use the Secret. It is
-    /// not derived from the values, which could be guessed from it.
+    /// Names the hub's immutable copy, if there is one. It is not derived from the values, which could be guessed
+    /// from it.
     pub version: Option<String>,
+    /// The last version that pods must restart for, if there has been one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<String>,
     pub data: BTreeMap<String, SecretValue>,
 }
 

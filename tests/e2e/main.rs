@@ -15,6 +15,7 @@ mod governance;
 mod leaving;
 mod link;
 mod operators;
+mod plans;
 mod preflight;
 mod random_edits;
 mod recreate;

@@ -1,8 +1,8 @@
-//! What operators see: plans, live status, and only what the hub lets them.
+//! What operators see: live status, and only what the hub lets them.
 
 use std::{fs, path::Path, process::Output};
 
-use ballast_cli::sandbox::NAMESPACE;
+use ballast_cli::sandbox::{NAMESPACE, program};
 use ballast_controller::join::hub_info;
 use ballast_proto::{
     ClientIdentity, Trust, dial,
@@ -15,73 +15,14 @@ use crate::harness::*;
 
 const IN_A: &str = r#"{"matchLabels": {"shared": "a"}}"#;
 
-async fn file(name: &str, content: &Value) -> String {
+pub async fn file(name: &str, content: &Value) -> String {
     let path = fleet().await.lab().dir().join(name);
     fs::write(&path, content.to_string()).unwrap();
     path.to_str().unwrap().into()
 }
 
-async fn workload_file(case: &Case, workload: &Workload) -> String {
+pub async fn workload_file(case: &Case, workload: &Workload) -> String {
     file(&format!("{}.json", case.namespace), &workload.resource(&IN_A.parse().unwrap())).await
-}
-
-/// The exit code, and the effect in the one cluster. It checks that asking wrote nothing.
-async fn plan(case: &Case, workload: &Workload) -> (i32, Value) {
-    let (file, witness) = (workload_file(case, workload).await, case.witness().await);
-    let output = case.try_ballast(&["plan", "-f", &file, "-o", "json", "--detailed-exit-code"]).await;
-    let plans: Value = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-    assert_eq!(witness.writes(), []);
-    (output.status.code().unwrap(), plans["items"][0]["groups"][0]["effect"].clone())
-}
-
-#[tokio::test]
-async fn what_a_plan_said_is_what_then_happens() {
-    let case = Case::one("planned").await;
-    let member = case.member("a");
-    let count = |effect: &Value, list: &str| effect[list].as_array().unwrap().len();
-    let edits: [(&str, fn(Workload) -> Workload); _] = [
-        ("install", |db| db.using_config(config_map("db", "1"))),
-        ("nothing", |db| db),
-        ("image", |db| db.image("2")),
-        ("configuration", |db| db.with(config_map("db", "2"))),
-        ("immutable field", |db| db.sets(CLAIM_LABEL, "daily")),
-        ("growth", |db| db.sets(SIZE, "2Gi")),
-        ("scale up", |db| db.replicas(4)),
-        ("dropped object", |db| db.without("Service", "db")),
-    ];
-    let mut db = Workload::db();
-    for (change, edit) in edits {
-        db = edit(db);
-        let (code, said) = plan(&case, &db).await;
-        let (witness, sets_before) = (case.witness().await, member.uids("StatefulSet").await);
-        case.roll_out(&db).await;
-        let writes = |resource: &str, verb: &str| {
-            witness.writes().iter().filter(|it| it.resource == resource && it.verb == verb).count()
-        };
-        let recreated = !sets_before.is_empty() && sets_before != member.uids("StatefulSet").await;
-        let happened = [
-            witness.timeline().await.stops().len(),
-            usize::from(recreated),
-            writes("persistentvolumeclaims", "patch"),
-            writes("services", "delete"),
-            if witness.writes().is_empty() { 0 } else { 6 },
-        ];
-        let restarts = said["restarts"].as_u64().unwrap() as usize;
-        let foretold =
-            [restarts, count(&said, "recreates"), count(&said, "grows"), count(&said, "deletes"), code as usize];
-        assert_eq!(foretold, happened, "{change}: {said:#}");
-    }
-
-    for (db, code, reason) in [
-        (db.clone().sets("/spec/template/metadata/labels/path", "/metrics"), 3, "InvalidSpec"),
-        (db.clone().using_secret("absent"), 4, "DependencyMissing"),
-        (db.sets(WHEN_SCALED, "Delete").replicas(2), 5, "Approval"),
-    ] {
-        let (exit, said) = plan(&case, &db).await;
-        assert_eq!((exit, said.text("/cause/reason").unwrap_or("Approval")), (code, reason), "{said:#}");
-        case.apply(&db).await;
-        case.reports(reason).await;
-    }
 }
 
 /// Lets a subject do these things to the workloads of the case's namespace.
@@ -249,4 +190,76 @@ async fn waiting_fails_with_the_reason_and_a_rollback_is_followed_to_its_end() {
     let history = case.ballast(&["history", "db"]).await;
     assert_contains(&history, "rollback to 1");
     assert_contains(&history, "bad tag");
+}
+
+#[tokio::test]
+async fn waiting_outlasts_the_old_status_when_only_a_secret_changes() {
+    let hub = OwnHub::start("waited-secret", 1, |launch| launch).await;
+    let case = hub.with_members("waited-secret", &["a"], |launch| launch).await;
+    let db = Workload::db()
+        .replicas(1)
+        .using_secret("login")
+        .spec("/secrets", json!([{"name": "login", "overwrite": true}]));
+    let db = db.resource(&json!({}));
+    let apply = async |password: &str, workloads: &[&Value], timeout: &str| {
+        let items = Value::from_iter(
+            workloads.iter().copied().cloned().chain([secret("login", json!({"password": password}))]),
+        );
+        let list = file("waited-secret.json", &json!({"apiVersion": "v1", "kind": "List", "items": items})).await;
+        case.try_ballast(&["apply", "-f", &list, "--wait", "--timeout", timeout]).await
+    };
+    assert!(apply("first", &[&db], "90s").await.status.success());
+
+    for (password, workloads) in [("with the workload", &[&db][..]), ("alone", &[])] {
+        // The old Ready stands for as long as the controller does.
+        hub.fleet.controller().process().freeze().unwrap();
+        let early = apply(password, workloads, "2s").await;
+        hub.fleet.controller().process().thaw().unwrap();
+        assert_contains(&String::from_utf8_lossy(&early.stderr), "not Ready after 2s");
+
+        let output = apply(password, workloads, "90s").await;
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(secret_value(&case.member("a").get("Secret", "login").await, "password"), password);
+        assert_eq!(case.tags("a").await, ["1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_secret_that_asks_for_no_restart_is_overwritten_under_running_pods() {
+    let case = Case::one("reloaded").await;
+    let edit = async |password: &str, restart: Option<&str>| {
+        let mut login = secret("login", json!({"password": password}));
+        login.annotate("ballast.dev/restart", restart);
+        let (login, witness) = (file("reloaded.json", &login).await, case.witness().await);
+        case.ballast(&["apply", "-f", &login, "--force-conflicts", "--wait"]).await;
+        assert_eq!(secret_value(&case.member("a").get("Secret", "login").await, "password"), password);
+        witness.after_calm().await.stops().len()
+    };
+    case.hub.apply(&secret("login", json!({"password": "first"}))).await;
+    let db = Workload::db().replicas(1).using_secret("login");
+    case.roll_out(&db.spec("/secrets", json!([{"name": "login", "overwrite": true}]))).await;
+
+    assert_eq!(edit("second", Some("false")).await, 0);
+    assert_eq!(edit("third", Some("false")).await, 0);
+    assert_eq!(edit("third", None).await, 0, "taking the annotation off is no edit");
+    assert_eq!(edit("fourth", None).await, 1);
+}
+
+#[tokio::test]
+async fn it_works_as_a_plugin_of_kubectl() {
+    let (case, fleet) = (Case::one("plugin").await, fleet().await);
+    case.roll_out(&Workload::db()).await;
+    let folder = fleet.lab().dir().join("plugins");
+    fs::create_dir(&folder).unwrap();
+    std::os::unix::fs::symlink(program("ballast").unwrap(), folder.join("kubectl-ballast")).unwrap();
+    let kubectl = async |arguments: &[&str]| {
+        let mut command = tokio::process::Command::new(fleet.lab().kubectl());
+        command.env_clear().env("PATH", &folder).env("KUBECONFIG", fleet.hub().kubeconfig());
+        command.arg("ballast").args(arguments).output().await.unwrap()
+    };
+    let output = kubectl(&["status", "db", "-n", "plugin"]).await;
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+    assert_contains(&String::from_utf8_lossy(&output.stdout), "Ready, 1 of 1 ready");
+    let changed = workload_file(&case, &Workload::db().image("2")).await;
+    assert_eq!(kubectl(&["plan", "-n", "plugin", "-f", &changed, "--detailed-exit-code"]).await.status.code(), Some(6));
 }

@@ -13,7 +13,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::wait::{Wait, versions};
+use super::wait::{Since, Wait, versions};
 use crate::{hub::Hub, term::say};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -172,7 +172,8 @@ impl Why {
 async fn submit_and_follow(hub: &Hub, spec: ActionSpec, wait: &Wait) -> Result<()> {
     let workload = hub.workload(&spec.workload).await?;
     let revision = submit(hub, spec).await?;
-    wait.for_all(&hub.client, &[workload], revision.unwrap_or_default()).await
+    wait.for_all(&hub.client, vec![workload], &Since { revision: revision.unwrap_or_default(), secrets: Vec::new() })
+        .await
 }
 
 /// Returns the revision that the action concerned, or made.

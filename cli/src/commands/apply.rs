@@ -8,14 +8,18 @@ use ballast_core::{
     id::WorkloadKey,
     spec::{BudgetSpec, ClusterSpec, DISTRIBUTE_LABEL, Spec, WorkloadSpec},
 };
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DynamicObject, Patch, PatchParams},
 };
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Files, wait::Wait};
+use super::{
+    Files,
+    wait::{Since, Wait},
+};
 use crate::{
     files::{self, Document},
     hub::Hub,
@@ -39,7 +43,8 @@ impl Args {
     pub async fn run(self, hub: &Hub) -> Result<()> {
         let objects = check(files::read(&self.files.paths)?, hub)?;
         let workloads = apply(hub, &objects, self.force_conflicts, |line| Ok(say(line)?)).await?;
-        self.wait.for_all(&hub.client, &workloads, 0).await
+        let secrets = objects.iter().filter(|(kind, _)| *kind == Kind::Secret).map(|(_, secret)| secret);
+        self.wait.for_all(&hub.client, workloads, &Since { revision: 0, secrets: secrets.collect() }).await
     }
 }
 
@@ -109,6 +114,8 @@ pub fn check_secret(secret: &Value) -> Result<()> {
         ensure!(secret[field].is_null() || secret[field].is_object(), "{field} is not a map");
         for (key, value) in secret[field].as_object().into_iter().flatten() {
             ensure!(value.is_string(), "{field}.{key} is not text; put it in quotes");
+            let sound = field != "data" || ByteString::deserialize(value).is_ok();
+            ensure!(sound, "data.{key} is not base64; plain text goes in stringData");
         }
     }
     Ok(())

@@ -9,10 +9,10 @@ use super::{
     apply::{self, Kind},
 };
 use crate::{
-    files,
+    files::{self, Document},
     hub::Hub,
-    term::{Screen, note},
-    views::plan::{markdown, text, verdict},
+    term::Screen,
+    views::plan::{markdown, omissions, text, verdict},
 };
 
 const EXIT_CODES: &str = "\
@@ -53,23 +53,39 @@ impl Args {
         let objects = apply::check(files::read(&self.files.paths)?, hub)?;
         let (workloads, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(|(kind, _)| *kind == Kind::Workload);
         ensure!(!workloads.is_empty(), "the input has no FleetWorkload");
-        for (_, document) in rest {
-            note(format!("{} is left out: the plan uses what the hub has now.", document.place()));
-        }
+        let left_out: Vec<_> = rest.iter().filter_map(|(kind, it)| left_out(*kind, it, &workloads)).collect();
         let mut operator = hub.operator().await?;
         let mut plans = Vec::new();
         for (_, document) in workloads {
-            let answer = operator.plan(PlanRequest { workload: document.object.to_string() }).await;
+            let secrets =
+                rest.iter().filter(|(kind, it)| *kind == Kind::Secret && it.namespace() == document.namespace());
+            let secrets = secrets.map(|(_, secret)| secret.object.to_string()).collect();
+            let answer = operator.plan(PlanRequest { workload: document.object.to_string(), secrets }).await;
             plans.push(answer.with_context(|| document.place())?.into_inner());
         }
         match self.output {
-            Some(Format::Json) => Screen::json(&json!({"items": plans}))?,
-            Some(Format::Markdown) => Screen::paragraphs(plans.iter().map(markdown)),
-            None | Some(Format::Wide) => Screen::paragraphs(plans.iter().map(|it| text(it, self.output.is_some()))),
+            Some(Format::Json) => Screen::json(&json!({"items": plans, "leftOut": left_out}))?,
+            Some(Format::Markdown) => Screen::paragraphs(plans.iter().map(markdown).chain(omissions(&left_out, true))),
+            None | Some(Format::Wide) => {
+                let plans = plans.iter().map(|it| text(it, self.output.is_some()));
+                Screen::paragraphs(plans.chain(omissions(&left_out, false)))
+            }
         }
         .print()?;
         Ok(exit_code(&plans, self.detailed_exit_code).into())
     }
+}
+
+/// Names an object that the plan takes no account of, and says why.
+fn left_out(kind: Kind, document: &Document, workloads: &[(Kind, Document)]) -> Option<String> {
+    let why = match kind {
+        Kind::Workload => return None,
+        Kind::Secret if workloads.iter().any(|(_, it)| it.namespace() == document.namespace()) => return None,
+        Kind::Secret => "no workload of the input is in its namespace",
+        Kind::Cluster => "clusters are selected by the labels that the hub has now",
+        Kind::Budget => "a budget decides when clusters change, and a plan says what changes",
+    };
+    Some(format!("{}/{}: {why}", document.kind(), document.name()))
 }
 
 /// The lowest code that applies.

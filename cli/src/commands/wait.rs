@@ -13,7 +13,8 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::{term::note, views};
+use super::secrets;
+use crate::{files::Document, term::note, views};
 
 #[derive(clap::Args)]
 pub struct Wait {
@@ -26,10 +27,22 @@ pub struct Wait {
     timeout: Option<Span>,
 }
 
+/// What a status must be of, besides the workload's generation, if it is to count.
+pub struct Since<'a> {
+    /// This revision or a later one.
+    pub revision: u64,
+    /// A revision that has taken in these Secrets. Editing one changes no generation.
+    pub secrets: Vec<&'a Document>,
+}
+
 impl Wait {
-    /// Does nothing without `--wait`. A status before `revision` does not count.
-    pub async fn for_all(&self, client: &Client, workloads: &[FleetWorkload], revision: u64) -> Result<()> {
-        let all = try_join_all(workloads.iter().filter(|_| self.wait).map(|it| until_ready(client, it, revision)));
+    /// Follows `workloads`, and any others that use the Secrets. Does nothing without `--wait`.
+    pub async fn for_all(&self, client: &Client, mut workloads: Vec<FleetWorkload>, since: &Since<'_>) -> Result<()> {
+        if !self.wait {
+            return Ok(());
+        }
+        workloads.extend(secrets::other_users(client, &since.secrets, &workloads).await?);
+        let all = try_join_all(workloads.iter().map(|it| until_ready(client, it, since)));
         match self.timeout {
             None => all.await,
             Some(limit) => tokio::time::timeout(limit.0, all).await.ok().with_context(|| {
@@ -40,12 +53,19 @@ impl Wait {
     }
 }
 
-async fn until_ready(client: &Client, workload: &FleetWorkload, revision: u64) -> Result<()> {
+async fn until_ready(client: &Client, workload: &FleetWorkload, since: &Since<'_>) -> Result<()> {
     let (key, generation) = (workload.key(), workload.metadata.generation.unwrap_or_default());
     let mut statuses = pin!(statuses(client, workload));
     let mut shown = Default::default();
     while let Some(status) = statuses.next().await.transpose()? {
-        if status.revision < revision {
+        if status.revision < since.revision {
+            continue;
+        }
+        // A stall that no cluster caused is the hub refusing to make a revision, so none is on its way.
+        let ended =
+            status.holds("Ready", generation) || status.holds("Stalled", generation) && status.clusters.failed > 0;
+        if ended && let Some(secret) = secrets::unseen(client, workload, status.revision, &since.secrets).await? {
+            note(format!("{key}: waiting for the controller to see Secret/{secret}"));
             continue;
         }
         let view = wire::Workload::from_status(&key, &status);

@@ -179,6 +179,15 @@ pub fn markdown(forecast: &Forecast) -> Screen {
     screen
 }
 
+/// What the input has and the plan does not cover, if anything.
+pub fn omissions(left_out: &[String], markdown: bool) -> Option<Screen> {
+    let mut screen = Screen::of([styled(BOLD, "Left out of the plan:")]);
+    for line in left_out {
+        screen.line([plain("- "), plain(if markdown { code(line) } else { line.clone() })]);
+    }
+    (!left_out.is_empty()).then_some(screen)
+}
+
 fn code(text: &str) -> String {
     let (text, ticks) = (harmless(text), backticks(text, 1));
     let pad = if text.contains('`') { " " } else { "" };

@@ -34,6 +34,7 @@ use tokio::{
 };
 use tracing::Span;
 
+pub(crate) use self::workloads::hub_secret;
 use crate::{
     hub::{Hub, Term},
     ledger::Store,

@@ -7,6 +7,7 @@ use ballast_core::{
     bundle::SecretValue,
     fleet::{HubSecret, HubSecrets, Snapshot, WorkloadInput},
     id::{Revision, Uid, WorkloadKey},
+    member::marks,
     outcome::{Failure, FailureReason},
     selector::Labels,
     spec::{DISTRIBUTE_LABEL, WorkloadStatus},
@@ -215,7 +216,7 @@ impl Tracked {
     }
 }
 
-fn hub_secret(secret: &Secret) -> HubSecret {
+pub(crate) fn hub_secret(secret: &Secret) -> HubSecret {
     let is_copy = secret.labels().get(DISTRIBUTE_LABEL).is_some_and(|value| value == COPY);
     let r#type = if is_copy { secret.annotations().get(TYPE_ANNOTATION) } else { secret.type_.as_ref() };
     let values = secret.data.iter().flatten();
@@ -225,6 +226,7 @@ fn hub_secret(secret: &Secret) -> HubSecret {
             false => format!("{}/{}", uid_of(&secret.metadata), secret.resource_version().unwrap_or_default()),
         },
         is_copy,
+        restarts: !is_copy && secret.annotations().get(marks::RESTART).is_none_or(|value| value != "false"),
         r#type: r#type.cloned().unwrap_or("Opaque".into()),
         data: values
             .map(|(key, value)| (key.clone(), SecretValue(json!(value).as_str().unwrap_or_default().into())))

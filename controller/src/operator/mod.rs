@@ -9,13 +9,15 @@ mod forecast;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use ballast_core::id::WorkloadKey;
+use ballast_core::{fleet::HubSecret, id::WorkloadKey};
 use ballast_proto::wire::{
     self, Fleet, Forecast, PlanRequest, WatchRequest,
     operator_api_server::{OperatorApi, OperatorApiServer},
     watch_request::Subject,
 };
 use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::ResourceExt;
 use tokio::{
     sync::{Semaphore, watch},
     time::{Instant, sleep_until, timeout, timeout_at},
@@ -25,6 +27,7 @@ use tonic::{Request, Response, Status, service::Routes};
 use self::access::{Caller, Right};
 use crate::{
     hub::Hub,
+    leader::hub_secret,
     resources::{FleetBudget, FleetCluster, FleetWorkload},
 };
 
@@ -106,9 +109,20 @@ impl OperatorApi for Service {
         caller.must(Right::to::<FleetWorkload>("update", &namespace, &name)).await?;
         let invalid = |failure: ballast_core::outcome::Failure| Status::invalid_argument(failure.to_string());
         let spec = workload.checked_spec().map_err(invalid)?;
-        let groups = forecast::groups(&spec, self.hub.preview(&workload).await?.map_err(invalid)?);
+        let secrets = request.get_ref().secrets.iter().map(|json| proposed_secret(json)).collect::<Result<_, _>>()?;
+        let groups = forecast::groups(&spec, self.hub.preview(&workload, secrets).await?.map_err(invalid)?);
         Ok(Response::new(Forecast { namespace: namespace.to_string(), name: name.to_string(), groups }))
     }
+}
+
+/// A Secret as the hub would store it, with its name. The parser's error is dropped, since it may quote a value.
+fn proposed_secret(json: &str) -> Result<(String, Arc<HubSecret>), Status> {
+    let mut secret: Secret =
+        serde_json::from_str(json).map_err(|_| Status::invalid_argument("a Secret is not valid"))?;
+    let written = secret.string_data.take().into_iter().flatten().map(|(key, text)| (key, ByteString(text.into())));
+    secret.data.get_or_insert_default().extend(written);
+    secret.metadata.resource_version = Some("proposed".into());
+    Ok((secret.name_any(), Arc::new(hub_secret(&secret))))
 }
 
 /// One stream. A slow reader gets fewer views, and never a queue of them.

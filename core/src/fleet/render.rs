@@ -28,6 +28,8 @@ pub struct HubSecret {
     /// Differs for each write, and says nothing of the values.
     pub version: String,
     pub is_copy: bool,
+    /// Whether an edit restarts the pods that use it.
+    pub restarts: bool,
     pub r#type: String,
     pub data: BTreeMap<String, SecretValue>,
 }
@@ -217,7 +219,8 @@ impl Renderer {
             let mut data = stored.ok_or_else(absent)?.data.clone();
             data.retain(|key, _| source.keys.contains(key));
             let (name, r#type) = (entry.name.clone(), source.r#type.clone());
-            Ok(Arc::new(Secret { name, r#type, overwrite: entry.overwrite, version, data }))
+            let restart = source.restart.clone().filter(|_| entry.overwrite);
+            Ok(Arc::new(Secret { name, r#type, overwrite: entry.overwrite, version, restart, data }))
         };
         self.snapshot.content.secrets_for(labels)?.into_iter().map(render).collect()
     }

@@ -32,7 +32,7 @@ impl Fleet {
         let due =
             workload.revise && workload.storing.is_none() && workload.life == Life::Live && workload.invalid.is_none();
         let Some(wanted) = workload.wanted.as_ref().filter(|_| due) else { return };
-        let next = self.next_snapshot(&workload.key, Some(workload), wanted);
+        let next = self.next_snapshot(Some(workload), wanted, self.secrets.get(&workload.key.namespace));
         let workload = self.workload_mut(id);
         (workload.revise, workload.obstacle) = (false, next.as_ref().err().cloned());
         // The newest revision is stored again if one of its copies has gone missing.
@@ -54,19 +54,21 @@ impl Fleet {
     /// The revision for a spec, be it the newest or a new one, and the copies of Secrets that the hub still lacks.
     fn next_snapshot(
         &self,
-        key: &WorkloadKey,
         workload: Option<&Workload>,
         wanted: &Wanted,
+        secrets: Option<&HubSecrets>,
     ) -> Result<(Arc<Snapshot>, HubSecrets), Obstacle> {
         let newest = workload.and_then(Workload::newest).cloned().unwrap_or_default();
-        let stored = |name: &str| self.secrets.get(&key.namespace)?.get(name);
+        let stored = |name: &str| secrets?.get(name);
         let (mut inputs, mut copies) = (Inputs { content: wanted.digest, ..Inputs::default() }, HubSecrets::new());
         for (name, overwrite) in self.needed_secrets(wanted) {
             let live = stored(&name).filter(|it| !it.is_copy).ok_or_else(|| Obstacle::Waiting(missing(&name)))?;
-            let last = newest.answers.sources.get(&name).and_then(|source| source.copy.clone());
+            let earlier = newest.answers.sources.get(&name);
+            let last = earlier.and_then(|source| source.copy.clone());
             let copy = overwrite.then(|| {
-                let unchanged =
-                    last.filter(|it| stored(it).is_some_and(|it| (&it.r#type, &it.data) == (&live.r#type, &live.data)));
+                let unchanged = last
+                    .clone()
+                    .filter(|it| stored(it).is_some_and(|it| (&it.r#type, &it.data) == (&live.r#type, &live.data)));
                 unchanged.unwrap_or_else(|| {
                     let owner = workload.map(|it| &it.record.uid);
                     format!("ballast-copy-{}", Digest::of_json(&(owner, &live.version)))
@@ -78,9 +80,10 @@ impl Fleet {
                     Arc::new(HubSecret { is_copy: true, version: copy, ..HubSecret::clone(live) }),
                 );
             }
-            inputs
-                .sources
-                .insert(name, Source { r#type: live.r#type.clone(), keys: live.data.keys().cloned().collect(), copy });
+            let quiet = overwrite && (copy == last || !live.restarts);
+            let restart = if quiet { earlier.and_then(|source| source.restart.clone()) } else { copy.clone() };
+            let keys = live.data.keys().cloned().collect();
+            inputs.sources.insert(name, Source { r#type: live.r#type.clone(), keys, copy, restart });
         }
         let next = newest.revise(&wanted.content, inputs).map(|mut next| {
             next.number = next.number.max(Revision(workload.map_or(0, |it| it.highest_seen.0) + 1));
@@ -150,12 +153,19 @@ impl Fleet {
             .filter(|id| self.workloads[id].record.uid == *uid && self.workloads[id].life != Life::Gone)
     }
 
-    /// Renders a spec for each cluster that it selects, in the order of its stages, and changes nothing.
-    pub fn propose(&self, key: &WorkloadKey, spec: &WorkloadSpec) -> Result<Vec<Proposal>, Failure> {
+    /// Renders a spec for each cluster that it selects, in the order of its stages, and changes nothing. `brought`
+    /// stand in for the hub's Secrets of their names.
+    pub fn propose(
+        &self,
+        key: &WorkloadKey,
+        spec: &WorkloadSpec,
+        brought: HubSecrets,
+    ) -> Result<Vec<Proposal>, Failure> {
         let workload = self.ids.get(key).map(|id| &self.workloads[id]).filter(|it| it.life != Life::Gone);
         let (wanted, policy) = (Wanted::of(spec, &key.namespace)?, Arc::new(spec.policy()));
         let mut secrets = self.secrets.get(&key.namespace).cloned().unwrap_or_default();
-        let mut renderer = self.next_snapshot(key, workload, &wanted).map(|(snapshot, copies)| {
+        secrets.extend(brought);
+        let mut renderer = self.next_snapshot(workload, &wanted, Some(&secrets)).map(|(snapshot, copies)| {
             secrets.extend(copies);
             Renderer::new(snapshot)
         });

@@ -45,6 +45,9 @@ pub struct Source {
     pub keys: Vec<String>,
     /// The immutable copy, if some entry says `overwrite`.
     pub copy: Option<String>,
+    /// The last copy that pods must restart for. It lags behind while the Secret asks for no restarts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<String>,
 }
 
 /// By the Secret's name on the hub.

@@ -29,7 +29,7 @@ impl Configuration {
         let secrets = bundle
             .secrets
             .iter()
-            .filter_map(|secret| Some((ObjectId::core("Secret", &secret.name), Digest::of(secret.version.as_ref()?))));
+            .filter_map(|secret| Some((ObjectId::core("Secret", &secret.name), Digest::of(secret.restart.as_ref()?))));
         Self(maps.chain(secrets).collect())
     }
 

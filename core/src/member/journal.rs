@@ -168,7 +168,7 @@ impl Journal {
                 if !good.bundle.secrets.iter().any(|it| it.name == live.name && it.overwrite) {
                     let secrets = &mut Arc::make_mut(&mut good.bundle).secrets;
                     secrets.retain(|it| it.name != live.name);
-                    secrets.push(crate::bundle::Secret { version: None, ..(**live).clone() }.into());
+                    secrets.push(crate::bundle::Secret { version: None, restart: None, ..(**live).clone() }.into());
                 }
             }
         }

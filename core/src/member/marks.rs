@@ -11,7 +11,7 @@ pub const NAMESPACE: &str = "ballast.dev/namespace";
 
 /// Set by users on a StatefulSet, to stop Ballast there.
 pub const HOLD: &str = "ballast.dev/hold";
-/// Set to "false" by users on a ConfigMap that pods reload by themselves.
+/// Set to "false" by users on a ConfigMap, or a hub Secret, that pods reload by themselves.
 pub const RESTART: &str = "ballast.dev/restart";
 
 /// The manifest's own update strategy, as JSON, to be given back when the set leaves.

@@ -47,6 +47,7 @@ pub fn snapshot(secret: &Secret, live: &Value) -> Secret {
     Secret {
         data: data.map(|(key, value)| (key, SecretValue(value))).collect(),
         version: secret.version.clone().filter(|_| !replaced),
+        restart: secret.restart.clone().filter(|_| !replaced),
         ..secret.clone()
     }
 }

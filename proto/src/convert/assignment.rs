@@ -130,15 +130,22 @@ impl TryFrom<wire::Grant> for Grant {
 
 impl From<&Secret> for wire::Secret {
     fn from(secret: &Secret) -> Self {
-        let Secret { name, r#type, overwrite, version, data } = secret.clone();
-        Self { name, r#type, overwrite, version, data: data.into_iter().map(|(key, value)| (key, value.0)).collect() }
+        let Secret { name, r#type, overwrite, version, restart, data } = secret.clone();
+        Self {
+            name,
+            r#type,
+            overwrite,
+            version,
+            restart,
+            data: data.into_iter().map(|(key, value)| (key, value.0)).collect(),
+        }
     }
 }
 
 impl From<wire::Secret> for Secret {
-    fn from(wire::Secret { name, r#type, overwrite, version, data }: wire::Secret) -> Self {
+    fn from(wire::Secret { name, r#type, overwrite, version, restart, data }: wire::Secret) -> Self {
         let data = data.into_iter().map(|(key, value)| (key, SecretValue(value))).collect();
-        Self { name, r#type, overwrite, version, data }
+        Self { name, r#type, overwrite, version, restart, data }
     }
 }
 

@@ -211,6 +211,7 @@ pub fn bundle() -> impl Strategy<Value = Arc<Bundle>> {
         r#type: text(),
         overwrite: flag(),
         version: option::of(text()),
+        restart: option::of(text()),
         data: collection::btree_map(text(), text().prop_map(SecretValue), 0..3),
     });
     record!(Bundle {

@@ -195,7 +195,13 @@ impl World {
     pub fn secret(&mut self, name: &str, value: &str) {
         let data = [("password".into(), crate::bundle::SecretValue(value.into()))].into();
         self.actions += 1;
-        let secret = HubSecret { version: self.actions.to_string(), is_copy: false, r#type: "Opaque".into(), data };
+        let secret = HubSecret {
+            version: self.actions.to_string(),
+            is_copy: false,
+            restarts: true,
+            r#type: "Opaque".into(),
+            data,
+        };
         self.fleet.set_secret("data", name, Some(Arc::new(secret)));
         self.settle();
     }
