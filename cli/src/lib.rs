@@ -5,11 +5,14 @@
 //! - [`files`] reads and writes YAML as kubectl does; `term` prints.
 //! - `views`: how workloads and plans read, as pure functions.
 //! - `ui`: the dashboard.
+//! - `manual`: the tests that keep `docs/` true.
 //! - [`sandbox`]: a whole fleet on loopback, for the demo, the tests and the benchmarks.
 
 mod commands;
 pub mod files;
 mod hub;
+#[cfg(test)]
+mod manual;
 pub mod sandbox;
 mod selector;
 mod term;
