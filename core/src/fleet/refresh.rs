@@ -4,7 +4,7 @@
 use std::mem;
 
 use super::{
-    Effect, Fleet,
+    Effect, Fleet, Origin,
     gates::Gate,
     ledger::Progress,
     target::{Situation, Sums, Target, Transition, Why},
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     id::{Attempt, ClusterName},
     link::{Assignment, Goal, Grant},
-    outcome::{Aftermath, Failure, Outcome},
+    outcome::Outcome,
     plan::plan,
 };
 
@@ -36,6 +36,8 @@ impl Fleet {
         }
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         let (namespace, record) = (&workload.key.namespace, &mut workload.record);
+        let keys = self.budgets.iter().flat_map(|budget| budget.spec.workloads.keys());
+        record.labels = keys.filter_map(|key| Some((key.clone(), workload.labels.get(key)?.clone()))).collect();
         workload.covered = self.budgets.iter().map(|budget| budget.covers(namespace, &record.labels)).collect();
         workload.stage_sums = vec![Sums::default(); workload.rollout.stages.len() + 1];
         record.permits.retain(|name, _| self.clusters.contains_key(name));
@@ -95,16 +97,14 @@ impl Fleet {
         self.aim(id, name);
         let it = self.situation(id, name);
         if has_left(it) {
+            let away = it.cluster.link.is_none();
             let workload = self.workload_mut(id);
+            // Its agent may not have let go yet, and can be told again only while the workload is remembered.
+            workload.departure.unheard.iter_mut().for_each(|unheard| unheard.extend(away.then(|| name.clone())));
             workload.departure.done.extend((workload.life != Life::Live).then(|| name.clone()));
             return self.drop_target(id, name);
         }
-        if let Some(failure) = unrecorded_failure(it) {
-            self.workload_mut(id).record.progress.failures.insert(name.clone(), failure);
-            self.books.changed = true;
-        }
 
-        let it = self.situation(id, name);
         let (share, (state, why)) = (it.share(), it.state());
         let transition = Transition { at: self.now, revision: it.target.attempt.revision, state, reason: why.reason() };
         let gates = matches!(why, Why::Queued).then(|| self.needs(id, it).shared);
@@ -233,8 +233,9 @@ impl Fleet {
         let assignment = Assignment {
             workload: workload.key.clone(),
             attempt: target.attempt.clone(),
+            // Any agent may claim to have a workload, and must learn nothing by that.
+            policy: if goal == Goal::Orphan { Default::default() } else { workload.policy.clone() },
             goal,
-            policy: workload.policy.clone(),
             paused: it.is_paused(),
             approved: it.is_approved(),
             grant: grant.map(|(permit, plan)| Grant { permit, plan }),
@@ -265,6 +266,10 @@ impl Workload {
         }
         self.record.progress = Progress { revision, leaving, ..Progress::default() };
         self.preflight_ends = None;
+        // What is being undone is nothing to give a newcomer, or to go back to.
+        if let Some(Origin::Rollback(to)) = self.newest().map(|newest| newest.origin) {
+            self.record.completed.retain(|it| *it <= to || *it >= revision);
+        }
         for (name, permit) in &mut self.record.permits {
             permit.fallback &= !self.targets.get(name).is_some_and(Target::is_degraded);
         }
@@ -281,17 +286,4 @@ fn has_left(it: Situation) -> bool {
         Some(Goal::Delete) => done,
         Some(Goal::Run(_)) | None => false,
     }
-}
-
-/// The ledger keeps the words of the first failure only. Each agent has its own, and repeats them.
-fn unrecorded_failure(it: Situation) -> Option<Failure> {
-    let progress = &it.workload.record.progress;
-    let Some(Outcome::Failed(failure, Aftermath::RolledBack | Aftermath::Degraded)) = it.target.outcome() else {
-        return None;
-    };
-    let counts = it.target.selected && it.is_on_newest() && !progress.excused.contains(it.name);
-    (counts && !progress.failures.contains_key(it.name)).then(|| match progress.failures.is_empty() {
-        true => Failure { message: failure.message.chars().take(256).collect(), ..failure.clone() },
-        false => failure.reason.because(failure.reason.meaning()),
-    })
 }
