@@ -1,0 +1,371 @@
+//! Carries out a plan's steps.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use ballast_core::{
+    findings::{Binding, Growth},
+    id::{ObjectId, Uid},
+    member::{
+        cursor::Cursor,
+        growth::{self, Mount, Progress},
+        health::{self, after},
+        journal::{Change, Journal},
+        recreate::{self, Recreation},
+        roll::{self, Move, Rules},
+        snag::Snag,
+        view::{self, Running},
+    },
+    outcome::{Wait, WaitReason},
+    plan::{Plan, Step},
+};
+use jiff::Timestamp;
+
+use super::{
+    api::{Api, db, is_same, moved},
+    inspect::Inspection,
+};
+use crate::{
+    bugs::Bug,
+    kubernetes::{MOST_PODS, Namespace, Owner, Phase, Propagation, Refusal, Set, Spec, TEMPLATES},
+    site::{binding, claim_name, set_json, set_view, uid},
+};
+
+pub struct Run {
+    cursor: Cursor,
+    inspection: Inspection,
+    unwritten: bool,
+    step_since: Option<Timestamp>,
+    missing: Option<(ObjectId, Timestamp)>,
+    /// Since when these pods have been Ready.
+    settling: Option<(Timestamp, Vec<(Uid, Timestamp)>)>,
+}
+
+pub struct Executor<'a> {
+    pub api: &'a Api,
+    pub journal: &'a mut Journal,
+    pub change: &'a Change,
+    pub run: &'a mut Run,
+    pub brake: Option<Wait>,
+    pub now: Timestamp,
+    pub alarm: Option<Timestamp>,
+}
+
+const NOBODY: &BTreeSet<Uid> = &BTreeSet::new();
+
+fn waiting(message: &str) -> Wait {
+    WaitReason::Progressing.because(message).on(db())
+}
+
+impl Run {
+    pub fn new(plan: Arc<Plan>, inspection: Inspection) -> Self {
+        let unwritten = plan.steps().any(|step| matches!(step, Step::Apply { .. } | Step::Recreate { .. }));
+        Self { cursor: Cursor::new(plan), inspection, unwritten, step_since: None, missing: None, settling: None }
+    }
+}
+
+impl Executor<'_> {
+    pub async fn advance(&mut self) -> Result<(), Snag> {
+        self.watch_over_pods()?;
+        loop {
+            let next = self.run.cursor.runnable().next().map(|(lane, _, step)| (lane, step.clone()));
+            let Some((lane, step)) = next else { return Ok(()) };
+            self.now = self.api.now();
+            self.run.step_since.get_or_insert(self.now);
+            self.step(&step).await?;
+            self.run.step_since = None;
+            self.run.cursor.finish_step(lane);
+        }
+    }
+
+    async fn step(&mut self, step: &Step) -> Result<(), Snag> {
+        let begins_work = match step {
+            Step::Scale { .. } | Step::ReplacePods { .. } | Step::Settle => false,
+            _ => self.journal.recreations.is_empty(),
+        };
+        if let Some(wait) = self.brake.as_ref().filter(|_| begins_work) {
+            return Err(wait.clone().until_change());
+        }
+        match step {
+            Step::ReplacePods { .. } | Step::Settle if self.api.env.has(Bug::NoSettling) => Ok(()),
+            Step::Adopt { .. } => self.update(self.unchanged().await?.spec).await,
+            Step::Apply { .. } => self.apply().await,
+            Step::GrowVolumes { claims, .. } => self.grow(claims).await,
+            Step::Recreate { .. } => self.recreate().await,
+            Step::Scale { replicas, keep_claims, .. } => self.scale(*replicas, *keep_claims).await,
+            Step::ReplacePods { .. } => {
+                let next = self.decide(roll::replace).await?;
+                self.act(next, false).await
+            }
+            Step::Settle => self.settle().await,
+            Step::Delete { live, .. } => self.delete(live).await,
+            Step::LabelPods { .. } | Step::RunJob { .. } | Step::AwaitDeployment { .. } | Step::Release { .. } => {
+                unreachable!("no simulated workload calls for {step:?}")
+            }
+        }
+    }
+
+    fn watch_over_pods(&mut self) -> Result<(), Snag> {
+        let missing = self.run.missing.take();
+        let watched = !self.run.unwritten && self.run.inspection.body.is_some();
+        let Some(running) = self.cached().filter(|_| watched) else { return Ok(()) };
+        let trial = self.change.trial(self.now);
+        health::judge(&running, trial)?.into_iter().for_each(|deadline| self.wake_at(deadline));
+        if let Some((pod, what)) = health::overdue_pod(&running) {
+            let since = missing.filter(|(it, _)| *it == pod).map_or(self.now, |(_, since)| since);
+            if self.now >= trial.deadline(since) {
+                return Err(health::timed_out(what, trial).on(pod).into());
+            }
+            self.wake_at(trial.deadline(since));
+            self.run.missing = Some((pod, since));
+        }
+        Ok(())
+    }
+
+    fn wake_at(&mut self, time: Timestamp) {
+        self.alarm = Some(self.alarm.map_or(time, |alarm| alarm.min(time)));
+    }
+
+    fn body(&self) -> Spec {
+        self.run.inspection.body.unwrap()
+    }
+
+    fn is_known(&self, set: &Set) -> bool {
+        self.run.inspection.known.is_some_and(|known| is_same(set, &known)) && set.deleting.is_none()
+    }
+
+    fn cached(&self) -> Option<Running> {
+        let cache = &self.api.site().memory.cache;
+        cache.set.filter(|set| self.is_known(set)).and_then(|_| cache.running())
+    }
+
+    async fn observe(&self) -> Result<Running, Snag> {
+        if let Some(running) = self.cached() {
+            return Ok(running);
+        }
+        let (seen, known) = (self.api.site().memory.cache.set, self.run.inspection.known);
+        let behind = seen.zip(known).is_some_and(|(seen, it)| seen.uid == it.uid && seen.generation < it.generation);
+        if !behind && self.unchanged().await?.owner != Owner::Ballast {
+            return Err(moved());
+        }
+        Err(waiting("Kubernetes has not seen the change yet").until_change())
+    }
+
+    async fn unchanged(&self) -> Result<Set, Snag> {
+        self.api.read().await?.set.filter(|live| self.is_known(live)).ok_or_else(moved)
+    }
+
+    async fn update(&mut self, spec: Spec) -> Result<(), Snag> {
+        let known = self.run.inspection.known.ok_or_else(moved)?;
+        match self.api.write_set(known, format_args!("update to {spec:?}"), |it| it.update(spec, Owner::Ballast)).await
+        {
+            Ok(written) => self.run.inspection.known = written,
+            Err(error) => return self.unchanged().await.and(Err(error.into())),
+        }
+        Ok(())
+    }
+
+    fn before_writing(&self) -> Result<(), Snag> {
+        let running = self.cached().filter(|_| self.body().delete_when_scaled);
+        match running.as_ref().and_then(|running| running.condemned().next()) {
+            Some(pod) => Err(WaitReason::Terminating.because("the pod is still stopping").on(pod.id()).until_change()),
+            None => Ok(()),
+        }
+    }
+
+    async fn apply(&mut self) -> Result<(), Snag> {
+        self.before_writing()?;
+        if self.run.inspection.known.is_some() {
+            self.update(self.body()).await?;
+        } else {
+            self.run.inspection.known = create(self.api, self.body()).await?;
+        }
+        self.run.unwritten = false;
+        Ok(())
+    }
+
+    async fn delete(&mut self, inspected: &Binding) -> Result<(), Snag> {
+        let Some(live) = self.api.read().await?.set.filter(|live| uid(live.uid) == inspected.uid) else {
+            return Ok(());
+        };
+        if live.deleting.is_none() {
+            if binding(&live) != *inspected || live.owner != Owner::Ballast {
+                return Err(moved());
+            }
+            match self.api.write_set(live, format_args!("delete"), |it| it.delete(Propagation::Foreground)).await {
+                Err(_) if self.api.env.has(Bug::SwallowDeleteError) => return Ok(()),
+                deleted => deleted?,
+            };
+        }
+        Err(WaitReason::Terminating.because("it is still being deleted").on(db()).with_backoff())
+    }
+
+    async fn recreate(&mut self) -> Result<(), Snag> {
+        if self.journal.recreations.is_empty() {
+            self.before_writing()?;
+            let live = set_json(&self.unchanged().await?);
+            let recreation = Recreation::begin(&live, &self.body().manifest(), &self.api.cached_pods(), self.now)?;
+            self.journal.recreations.insert("db".into(), recreation);
+            self.api.store(Some(self.journal)).await;
+        }
+        self.run.inspection.known = Some(finish_recreation(self.api, self.journal, true).await?.ok_or_else(moved)?);
+        self.run.unwritten = false;
+        self.wake_at(self.now);
+        Ok(())
+    }
+
+    /// The model's driver grows a mounted volume, so no pod restarts for it.
+    async fn grow(&mut self, claims: &[Growth]) -> Result<(), Snag> {
+        let running = self.observe().await?;
+        let (since, trial) = (self.run.step_since.unwrap(), self.change.trial(self.now));
+        let mut growing = false;
+        for growth in claims {
+            let mut places = (0..MOST_PODS).flat_map(|ordinal| (0..TEMPLATES.len()).map(move |it| (ordinal, it)));
+            let (ordinal, template) = places.find(|(ordinal, it)| claim_name(*ordinal, *it) == growth.claim).unwrap();
+            self.api.read().await?;
+            let claim = self.api.site().claim(ordinal, template);
+            let claim = claim.filter(|claim| claim["metadata"]["uid"] == growth.uid.as_str()).ok_or_else(moved)?;
+            let mount = match running.pod(ordinal as u32).filter(|pod| trial.before.contains(&pod.uid)) {
+                Some(_) => Mount::Old,
+                None if running.set.ordinals.contains(&(ordinal as u32)) => Mount::New,
+                None => Mount::None,
+            };
+            let progress = growth::progress(&claim, growth.size.parse().unwrap(), mount, since, trial)?;
+            if progress == Progress::Unrequested {
+                let size = self.body().fixed.size;
+                self.api.write(format_args!("grow {}", growth.claim), |it| it.grow(ordinal, template, size)).await?;
+            }
+            growing |= progress != Progress::Grown;
+        }
+        if growing { Err(waiting("a claim is growing").with_backoff()) } else { Ok(()) }
+    }
+
+    fn rules(&self) -> Rules<'_> {
+        Rules {
+            now: self.now,
+            started: self.change.started,
+            before: &self.change.before,
+            rollback: self.change.is_rolling_back(),
+            recovering: self.change.recovering,
+            first: self.journal.last_good.is_none(),
+            brake: self.brake.as_ref(),
+            due: NOBODY,
+            proven: NOBODY,
+            hooks: &[],
+        }
+    }
+
+    async fn decide(&self, decision: impl Fn(&[Running], &Running, Rules) -> Result<Move, Snag>) -> Result<Move, Snag> {
+        let decide = |running: &Running| decision(std::slice::from_ref(running), running, self.rules());
+        let running = self.observe().await?;
+        let proposed = decide(&running)?;
+        if proposed == Move::Done || self.api.env.has(Bug::NoFreshRead) {
+            return Ok(proposed);
+        }
+        let returns = !matches!(proposed, Move::Resize { .. });
+        self.unchanged().await?;
+        if returns {
+            self.api.dry_run_pod(self.body().image)?;
+        }
+        let pods = self.api.site().fresh_pods();
+        match decide(&Running { pods, ..running })? {
+            Move::Evict(_) | Move::Delete(_) if !returns => Err(waiting("the cluster has changed").with_backoff()),
+            confirmed => Ok(confirmed),
+        }
+    }
+
+    async fn scale(&mut self, replicas: u32, keep_claims: bool) -> Result<(), Snag> {
+        match self.decide(|shard, target, rules| roll::scale(shard, target, replicas, rules)).await? {
+            Move::Done if keep_claims && self.body().delete_when_scaled => self.resize(replicas, false).await,
+            next => self.act(next, keep_claims).await,
+        }
+    }
+
+    async fn act(&mut self, next: Move, keep_claims: bool) -> Result<(), Snag> {
+        match &next {
+            Move::Done => return Ok(()),
+            Move::Resize { replicas, .. } => self.resize(*replicas, keep_claims).await?,
+            Move::Evict(pod) | Move::Delete(pod) => {
+                let must_be_down = matches!(next, Move::Delete(_));
+                self.api.write(format_args!("stop {}", pod.name), |it| stop(it, pod, must_be_down)).await?;
+            }
+        }
+        Err(waiting("the cluster has yet to show it").until_change())
+    }
+
+    async fn resize(&mut self, replicas: u32, keep_claims: bool) -> Result<(), Snag> {
+        let mut spec = Spec { replicas: replicas as usize, ..self.body() };
+        spec.delete_when_scaled &= !keep_claims || self.api.env.has(Bug::RollbackKeepsRetentionPolicy);
+        self.update(spec).await
+    }
+
+    async fn settle(&mut self) -> Result<(), Snag> {
+        let running = self.observe().await?;
+        let until = after(self.steady_since(&running)?, self.change.policy.settle);
+        if self.now < until {
+            return Err(WaitReason::Settling.because("every pod must stay Ready").until(until));
+        }
+        self.api.read().await?;
+        let pods = self.api.site().fresh_pods();
+        let since = self.steady_since(&Running { pods, ..running })?;
+        if self.now < after(since, self.change.policy.settle) {
+            return Err(WaitReason::Settling.because("a pod was unready for a moment").with_backoff());
+        }
+        Ok(())
+    }
+
+    fn steady_since(&mut self, running: &Running) -> Result<Timestamp, Snag> {
+        if running.set.observed && running.has_stale_pods() {
+            return Err(moved());
+        }
+        let settling = self.run.settling.take();
+        roll::steady(std::slice::from_ref(running), self.rules())?;
+        let readiness: Vec<_> = running.members().map(|pod| (pod.uid.clone(), pod.since)).collect();
+        let since = settling.filter(|(_, it)| *it == readiness).map_or(self.now, |(since, _)| since);
+        self.run.settling = Some((since, readiness));
+        Ok(since)
+    }
+}
+
+/// An eviction names the pod's UID, and a delete its version too.
+fn stop(namespace: &mut Namespace, pod: &view::Pod, must_be_down: bool) -> Result<(), Refusal> {
+    let ordinal = pod.place().unwrap().1 as usize;
+    match namespace.pods[ordinal] {
+        Some(live) if uid(live.uid) != pod.uid || must_be_down && live.phase == Phase::Ready => Err(Refusal::Conflict),
+        Some(_) | None => namespace.delete_pod(ordinal),
+    }
+}
+
+async fn create(api: &Api, spec: Spec) -> Result<Option<Set>, Snag> {
+    let created =
+        api.write(format_args!("create {spec:?}"), |it| it.create(spec, Owner::Ballast, api.env.now.get())).await;
+    created.map_err(|error| if error.is_conflict() { moved() } else { error.into() })
+}
+
+/// Gives the new set, or None if the old one is still there.
+pub async fn finish_recreation(api: &Api, journal: &mut Journal, may_delete: bool) -> Result<Option<Set>, Snag> {
+    while let Some(recreation) = journal.recreations.get("db") {
+        let live = api.read().await?.set;
+        match (recreation.next(live.as_ref().map(set_view).as_ref(), &api.cached_pods())?, live) {
+            (recreate::Move::Delete, Some(set)) if may_delete => {
+                let cascades = api.env.has(Bug::CascadingRecreate);
+                let propagation = if cascades { Propagation::Foreground } else { Propagation::Orphan };
+                api.write_set(set, format_args!("delete, to recreate"), |it| it.delete(propagation)).await?;
+            }
+            (recreate::Move::Create(object), _) => drop(create(api, Spec::of(&object)).await?),
+            (recreate::Move::Label(_), _) => unreachable!("no simulated edit changes a selector"),
+            (last, _) => {
+                journal.recreations.clear();
+                api.store(Some(journal)).await;
+                return Ok(live.filter(|_| last == recreate::Move::Done));
+            }
+        }
+    }
+    Ok(None)
+}
+
+pub async fn release(api: &Api) -> Result<(), Snag> {
+    if let Some(set) = api.read().await?.set.filter(|set| set.owner == Owner::Ballast) {
+        api.write_set(set, format_args!("release"), |it| it.update(set.spec, Owner::Released)).await?;
+    }
+    Ok(())
+}
