@@ -10,7 +10,9 @@ function show(html) {
   main.innerHTML = html;
   twins()[place]?.focus({ preventScroll: true });
   for (const time of main.querySelectorAll("time")) {
-    time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
+    const at = new Date(time.dateTime);
+    const today = at.toDateString() === new Date().toDateString();
+    time.textContent = at.toLocaleString([], { dateStyle: today ? undefined : "medium", timeStyle: "medium" });
   }
 }
 
