@@ -1,6 +1,6 @@
 //! For each kind of change, what `ballast plan` said is what the member's API server then saw.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use crate::{
     harness::*,
@@ -124,16 +124,48 @@ async fn what_a_plan_said_is_what_then_happens() {
     }
 }
 
+/// The manual's steps, with the real Helm and kubectl.
 #[tokio::test]
-async fn an_adoption_is_planned_as_one() {
-    let case = Case::one("planned-adoption").await;
-    let (member, mut db) = (case.prepare_member("a").await, Workload::db().replicas(1).spec("/adopt", true));
-    for manifest in db.manifests().clone() {
-        member.create_as("helm", &manifest).await;
+async fn a_helm_release_is_adopted_as_planned_and_helm_then_forgets_it() {
+    let (case, lab) = (Case::one("planned-adoption").await, fleet().await.lab());
+    let in_member = async |program: &Path, line: &str| {
+        let mut command = tokio::process::Command::new(program);
+        command.current_dir(lab.dir()).args(line.split(' ')).args(["-n", &case.namespace, "--kubeconfig"]);
+        let output = command.arg(case.cluster("a").kubeconfig()).output().await.unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    std::fs::create_dir_all(lab.dir().join("release/templates")).unwrap();
+    file("release/Chart.yaml", &json!({"apiVersion": "v2", "name": "db", "version": "1.0.0"})).await;
+    let login = object("Secret", "login", json!({"stringData": {"password": "{{ randAlphaNum 12 }}"}}));
+    for manifest in Workload::db().replicas(1).using_secret("login").with(login).manifests() {
+        file(&format!("release/templates/{}.yaml", manifest.text("/kind").unwrap()), manifest).await;
     }
+    let (helm, kubectl) = (lab.helm().await.unwrap(), lab.kubectl());
+    in_member(&helm, "install db ./release --create-namespace").await;
     case.tags_become("a", &["1"]).await;
-    let foretold = comes_true(&case, &["-f", &workload_file(&case, &db).await]).await;
-    assert_eq!(foretold, ["adopts Service/db", "adopts StatefulSet/db"]);
+
+    let installed = lab.dir().join("installed.yaml");
+    std::fs::write(&installed, in_member(&helm, "get manifest db").await).unwrap();
+    let (db, secrets) = wrap(&case, installed.to_str().unwrap(), &["--adopt"]).await;
+    let foretold = comes_true(&case, &["-f", &workload_file(&case, &db).await, "-f", &secrets]).await;
+    assert_eq!(foretold, ["adopts Secret/login", "adopts Service/db", "adopts StatefulSet/db"]);
+    assert_contains(&case.ballast(&["status", "db"]).await, "do not run `helm uninstall`");
+
+    in_member(&kubectl, "delete secret -l owner=helm,name=db").await;
+    in_member(&kubectl, "annotate statefulset -l ballast.dev/workload=db ballast.dev/handover-").await;
+    assert_eq!(in_member(&helm, "list --short").await, "");
+    let quiet = async || (!case.ballast(&["status", "db"]).await.contains("helm")).then_some(());
+    case.until("the note about Helm to go", quiet).await;
+    assert_eq!(case.tags("a").await, ["1"]);
+}
+
+/// The workload that `ballast wrap` makes of a render, and the file of its Secrets.
+async fn wrap(case: &Case, render: &str, flags: &[&str]) -> (Workload, String) {
+    let secrets = format!("{render}.secrets");
+    let arguments = ["wrap", "db", "--clusters", "ballast.dev/cluster=a", "--secrets-to", &secrets, "-f", render];
+    let mut wrapped: Value = serde_saphyr::from_str(&case.ballast(&[&arguments, flags].concat()).await).unwrap();
+    (Workload { name: "db".into(), spec: wrapped["spec"].take() }.spec("/rollout/settle", "0s"), secrets)
 }
 
 #[tokio::test]
@@ -143,12 +175,8 @@ async fn a_plan_takes_the_secrets_of_its_files_and_names_what_it_leaves_out() {
     let mut chart =
         Workload::db().replicas(1).using_secret("login").with(secret("login", json!({"password": "first"})));
     let chart = file("chart.json", &json!({"apiVersion": "v1", "kind": "List", "items": chart.manifests()})).await;
-    let secrets = chart.replace("chart.json", "chart-secrets.yaml");
-    let wrapped = case.ballast(&["wrap", "db", "--clusters", "shared=a", "--secrets-to", &secrets, "-f", &chart]).await;
-    let mut db: Value = serde_saphyr::from_str(&wrapped).unwrap();
-    db.put("/spec/rollout/settle", "0s");
-    db.put("/spec/secrets/0/overwrite", true);
-    let db = file("wrapped.json", &db).await;
+    let (db, secrets) = wrap(&case, &chart, &[]).await;
+    let db = workload_file(&case, &db.spec("/secrets/0/overwrite", true)).await;
     let foretold = comes_true(&case, &["-f", &db, "-f", &secrets]).await;
     assert_eq!(foretold, ["creates Secret/login", "creates Service/db", "creates StatefulSet/db"]);
     assert_eq!(comes_true(&case, &["-f", &db, "-f", &secrets]).await, [""; 0]);
