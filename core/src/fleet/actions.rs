@@ -76,7 +76,8 @@ impl Fleet {
     /// Decides the first action that can be decided, and says whether anything came of it.
     pub(super) fn take_action(&mut self) -> bool {
         let mut held_up = BTreeSet::new();
-        for (place, request) in self.actions.pending.clone().into_iter().enumerate() {
+        for place in 0..self.actions.pending.len() {
+            let request = self.actions.pending[place].clone();
             // A pause must not wait behind anything.
             let immediate = matches!(request.spec.action, Action::Pause | Action::Resume);
             let waits = !immediate && (self.is_warming_up() || held_up.contains(&request.workload));
@@ -220,6 +221,12 @@ impl Workload {
             // The barrier is up again, or another cluster would take the permit while this one is inspecting.
             progress.started = false;
             *progress.retries.entry(name.clone()).or_default() += 1;
+            // It may have failed on an older revision, whose retries its permit counts.
+            self.record
+                .permits
+                .get_mut(name)
+                .into_iter()
+                .for_each(|permit| permit.retry = permit.retry.saturating_add(1));
         }
         match failed.len() {
             0 => Err("nothing has failed".into()),

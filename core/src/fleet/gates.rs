@@ -113,7 +113,8 @@ impl Fleet {
     }
 
     fn add_limits(&self, id: WorkloadId, it: Situation, needs: &mut Needs) {
-        let expedited = it.is_on_newest() && it.workload.record.progress.expedited;
+        let undoing = it.workload.is_rollback() && it.workload.life == Life::Live && !it.workload.is_complete();
+        let expedited = it.is_on_newest() && (it.workload.record.progress.expedited || undoing);
         let already_down = it.target.availability() == Some(Availability::Unavailable);
         let seats = || it.cluster.seats.iter().copied().filter(|seat| it.workload.covered[seat.budget]);
         for Seat { budget: place, .. } in seats() {
@@ -197,7 +198,14 @@ impl Fleet {
         self.books.changed = true;
         self.books.unwritten.grants.push((id, cluster.clone(), permit));
         let workload = self.workload_mut(id);
-        let entry = Permit { id: permit, revision: attempt.revision, retry: attempt.retry, approved, fallback };
+        let entry = Permit {
+            id: permit,
+            revision: attempt.revision,
+            retry: attempt.retry,
+            approved,
+            fallback,
+            reported: false,
+        };
         workload.record.permits.insert(cluster.clone(), entry);
         workload.record.released.remove(cluster);
         workload.record.progress.excused.remove(cluster);

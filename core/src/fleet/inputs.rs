@@ -57,7 +57,7 @@ impl Fleet {
         }
         workload.life = if input.deleting { Life::Deleting } else { Life::Live };
         workload.highest_seen = workload.highest_seen.max(workload.revision()).max(Revision(input.status.revision));
-        (workload.generation, workload.record.labels, workload.revise) = (input.generation, input.labels, true);
+        (workload.generation, workload.labels, workload.revise) = (input.generation, input.labels, true);
         match input.spec.and_then(|spec| Ok((Wanted::of(&spec, &input.key.namespace)?, spec))) {
             Ok((wanted, spec)) => {
                 (workload.wanted, workload.invalid) = (Some(wanted), None);

@@ -20,6 +20,8 @@ use crate::{
 #[serde(default)]
 pub struct Ledger {
     pub epoch: u64,
+    /// Of the last permit. An agent that has answered a later one shows that this is an old backup.
+    pub(super) serial: Option<u64>,
     pub(super) records: Vec<(WorkloadKey, Record)>,
     /// Clusters that have not reported since a ledger was lost. Each counts as holding a permit for every workload.
     pub(super) suspects: BTreeSet<ClusterName>,
@@ -34,7 +36,7 @@ pub struct Ledger {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Record {
     pub uid: Uid,
-    /// Kept so that the permits of a deleted workload still count in its budgets.
+    /// Those that budgets select by, so that the permits of a deleted workload still count there.
     pub labels: Labels,
     pub permits: BTreeMap<ClusterName, Permit>,
     /// Clusters whose hold an operator has chosen to ignore.
@@ -59,6 +61,9 @@ pub(super) struct Permit {
     /// It installs the last completed revision in a cluster that joined late.
     #[serde(skip_serializing_if = "is_default")]
     pub fallback: bool,
+    /// It is known only from an agent's hold, so nothing says that it was granted for `revision`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reported: bool,
 }
 
 /// How far one revision, or the workload's removal, has come.
@@ -95,8 +100,8 @@ pub(super) struct Books {
     pub last_permit: PermitId,
     pub suspects: BTreeSet<ClusterName>,
     pub verdicts: BTreeMap<Uid, ActionStatus>,
-    /// The epoch of the ledger that was found.
-    pub inherited: u64,
+    /// The last permit that the ledger which was found can know of.
+    pub inherited: PermitId,
     /// None was found, or an agent knows of a later one.
     pub doubtful: bool,
     pub entries: usize,
@@ -109,9 +114,10 @@ pub(super) struct Books {
 impl Books {
     pub fn open(stored: Option<Ledger>, now: Timestamp) -> (Self, Vec<(WorkloadKey, Record)>) {
         let stored = stored.unwrap_or(Ledger { doubtful: true, ..Ledger::default() });
-        let Ledger { epoch: inherited, records, suspects, doubtful, verdicts } = stored;
+        let Ledger { epoch, serial, records, suspects, doubtful, verdicts } = stored;
+        let inherited = PermitId { epoch, serial: serial.unwrap_or(u64::MAX) };
         // The clock keeps epochs rising when the ledger is lost.
-        let last_permit = PermitId { epoch: (inherited + 1).max(now.as_second().unsigned_abs()), serial: 0 };
+        let last_permit = PermitId { epoch: (epoch + 1).max(now.as_second().unsigned_abs()), serial: 0 };
         (Self { last_permit, suspects, verdicts, inherited, doubtful, changed: true, ..Self::default() }, records)
     }
 
@@ -132,6 +138,7 @@ impl Fleet {
         self.books.writing = mem::take(&mut self.books.unwritten);
         Ledger {
             epoch: self.books.last_permit.epoch,
+            serial: Some(self.books.last_permit.serial),
             records: self.workloads.values().map(|it| (it.key.clone(), it.record.clone())).collect(),
             suspects: self.books.suspects.clone(),
             doubtful: self.books.doubtful,

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     id::{ClusterName, PermitId, Revision},
-    link::Report,
-    outcome::Outcome,
+    link::{Availability, Report},
+    outcome::{Aftermath, Failure, Outcome},
 };
 
 pub(super) struct Link {
@@ -25,7 +25,7 @@ impl Fleet {
     /// one falls due, and the agent must come again once it is stored.
     pub fn witness(&mut self, epoch: u64) {
         let (warming_up, books) = (self.is_warming_up(), &mut self.books);
-        books.doubtful |= warming_up && epoch > books.inherited && epoch != books.last_permit.epoch;
+        books.doubtful |= warming_up && epoch > books.inherited.epoch && epoch != books.last_permit.epoch;
         if epoch > books.last_permit.epoch {
             books.last_permit = PermitId { epoch: epoch.saturating_add(1), serial: 0 };
             books.changed = true;
@@ -51,7 +51,9 @@ impl Fleet {
             if let Some(target) = self.workload_mut(id).targets.get_mut(name) {
                 // By the time the agent is back, the plan's window may have closed or its rollout halted.
                 (target.sent, target.plan, target.asks) = (None, None, false);
-                target.report.take_if(|_| fresh);
+                if fresh {
+                    (target.report, target.occupied) = (None, false);
+                }
             }
             self.refresh(id, name);
         }
@@ -78,6 +80,7 @@ impl Fleet {
 
     /// A report of a workload that the hub knows nothing about is dropped: absence asks for nothing.
     pub fn report(&mut self, name: &ClusterName, report: Report) {
+        self.books.doubtful |= self.is_warming_up() && report.answered > Some(self.books.inherited);
         let cluster = self.clusters.get_mut(name).filter(|cluster| cluster.link.is_some());
         let (Some(cluster), Some(&id)) = (cluster, self.ids.get(&report.workload)) else { return };
         let Some(workload) = self.workloads.get_mut(&id) else { return };
@@ -86,7 +89,7 @@ impl Fleet {
             || workload.wanted.as_ref().is_some_and(|wanted| !wanted.clusters.matches(&cluster.input.labels));
         self.books.changed |= workload.settle_permit(name, &report, !unwanted);
         if !unwanted {
-            workload.learn_retries(name, &report);
+            self.books.changed |= workload.learn(name, &report);
         }
 
         let target = workload.targets.entry(name.clone()).or_default();
@@ -94,6 +97,8 @@ impl Fleet {
             (target.plan, target.unstored) = (None, None);
         }
         target.asks = report.findings.is_some() && matches!(report.outcome, Outcome::Waiting(_));
+        target.occupied |= report.last_good.is_some()
+            || matches!(report.availability, Availability::Available | Availability::Unavailable);
         target.report = Some(Box::new(report));
         target.weigh(&workload.policy);
         self.refresh(id, name);
@@ -104,13 +109,20 @@ impl Workload {
     /// Frees the permit that a report is done with, or records the one that it holds. Says whether it did either.
     fn settle_permit(&mut self, name: &ClusterName, report: &Report, wanted: bool) -> bool {
         let record = &mut self.record;
-        match (record.permits.get(name), report.hold) {
+        let asks = report.findings.is_some();
+        match (record.permits.get_mut(name), report.hold) {
             (Some(permit), None) if report.answered >= Some(permit.id) => record.permits.remove(name).is_some(),
+            // It asks to begin that revision, so its hold is for an earlier one.
+            (Some(permit), Some(_)) if permit.reported && asks && permit.revision == report.attempt.revision => {
+                std::mem::take(&mut permit.revision) != Revision(0)
+            }
             (None, Some(_)) if wanted && !record.released.contains(name) => {
                 let ours = report.attempt.uid == record.uid;
-                let revision = if ours { report.attempt.revision } else { Revision(0) };
+                let revision = if ours && !asks { report.attempt.revision } else { Revision(0) };
                 let (id, retry) = (report.answered.unwrap_or_default(), report.attempt.retry);
-                record.permits.insert(name.clone(), Permit { id, revision, retry, ..Permit::default() });
+                record
+                    .permits
+                    .insert(name.clone(), Permit { id, revision, retry, reported: true, ..Permit::default() });
                 true
             }
             (None, None) => record.released.remove(name),
@@ -118,16 +130,33 @@ impl Workload {
         }
     }
 
-    /// A ledger that has forgotten a retry would otherwise ask for an earlier attempt, and so try a failure again.
-    fn learn_retries(&mut self, name: &ClusterName, report: &Report) {
+    /// Records what a report says of the newest revision, and says whether that is a new failure.
+    fn learn(&mut self, name: &ClusterName, report: &Report) -> bool {
         let (attempt, progress) = (&report.attempt, &mut self.record.progress);
         let retry = attempt.retry.wrapping_sub(if progress.leaving { REMOVAL_RETRIES } else { 0 });
         let known = progress.retries.get(name).copied().unwrap_or(0);
-        if (&attempt.uid, attempt.revision) == (&self.record.uid, progress.revision)
-            && (known + 1..1 << 20).contains(&retry)
+        if (&attempt.uid, attempt.revision) != (&self.record.uid, progress.revision)
+            || !(known..1 << 20).contains(&retry)
         {
+            return false;
+        }
+        // A ledger that has forgotten a retry would otherwise ask for an earlier attempt, and so try a failure again.
+        if retry > known {
             progress.retries.insert(name.clone(), retry);
             progress.failures.remove(name);
         }
+        let Outcome::Failed(failure, Aftermath::RolledBack | Aftermath::Degraded) = &report.outcome else {
+            return false;
+        };
+        if progress.excused.contains(name) || progress.failures.contains_key(name) {
+            return false;
+        }
+        // The ledger keeps the words of the first failure only. Each agent has its own, and repeats them.
+        let kept = match progress.failures.is_empty() {
+            true => Failure { message: failure.message.chars().take(256).collect(), ..failure.clone() },
+            false => failure.reason.because(failure.reason.meaning()),
+        };
+        progress.failures.insert(name.clone(), kept);
+        true
     }
 }

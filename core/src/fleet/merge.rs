@@ -184,3 +184,30 @@ fn differ_by_key(place: Place, old: &[Value], new: &[Value]) -> Option<Value> {
         (merge(place, &mut result, &patch).is_ok() && result == wanted).then_some(patch)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::samples::{self, damaged};
+
+    fn pod(directives: Value) -> Value {
+        let mut spec = directives;
+        spec["containers"] = json!([{"name": "db", "env": [{"name": "A"}]}, {"name": "sidecar"}]);
+        json!({"metadata": {"finalizers": ["a"]}, "spec": spec})
+    }
+
+    proptest! {
+        #![proptest_config(samples::seeded())]
+
+        #[test]
+        fn any_patch_on_any_object_applies_or_is_refused_in_words(
+            mut target in damaged(pod(json!({}))),
+            patch in damaged(pod(json!({"$setElementOrder/containers": [{"name": "sidecar"}], RETAIN: ["containers"]}))),
+        ) {
+            let outcome = apply(&ObjectId::core("Pod", "db"), &mut target, &patch);
+            prop_assert!(outcome.err().is_none_or(|why| why.contains("key") || why.contains("directive")));
+        }
+    }
+}

@@ -178,7 +178,8 @@ impl Fleet {
         };
         for (key, record) in records {
             let id = fleet.intern(&key);
-            fleet.workload_mut(id).record = record;
+            let workload = fleet.workload_mut(id);
+            (workload.labels, workload.record) = (record.labels.clone(), record);
         }
         fleet
     }
@@ -233,6 +234,8 @@ impl Fleet {
             if budget.next_change.is_some_and(|at| at <= now) {
                 budget.read_clock(now);
                 self.queue.wake(Gate::Window(place));
+                // Their statuses say what they wait for.
+                self.dirty.extend(self.workloads.iter().filter(|(_, it)| it.sums.waiting > 0).map(|(id, _)| id));
             }
         }
     }

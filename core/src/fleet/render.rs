@@ -21,6 +21,8 @@ use crate::{
 
 const OPEN: &str = "<<cluster.";
 const CLOSE: &str = ">>";
+/// The most JSON that one revision's overrides may make over all clusters. One tenant's must not use up the controller.
+const MAX_RENDERED_BYTES: usize = 256 << 20;
 
 /// A labelled Secret on the hub, or Ballast's immutable copy of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,6 +122,8 @@ pub(super) struct Renderer {
     variables: Vec<String>,
     bundles: HashMap<Variant, Result<Rendered, Obstacle>>,
     manifests: HashMap<Digest, Arc<Manifest>>,
+    /// How many more bytes it may make.
+    pub(super) allowance: usize,
 }
 
 impl Renderer {
@@ -130,7 +134,7 @@ impl Renderer {
             names.map(|it| it.strip_prefix("labels.").unwrap_or(CLUSTER_LABEL).into()).collect();
         variables.sort();
         variables.dedup();
-        Self { snapshot, variables, bundles: HashMap::new(), manifests: HashMap::new() }
+        Self { snapshot, variables, bundles: HashMap::new(), manifests: HashMap::new(), allowance: MAX_RENDERED_BYTES }
     }
 
     pub fn snapshot(&self) -> &Arc<Snapshot> {
@@ -140,6 +144,7 @@ impl Renderer {
     /// Must be called when a Secret changes, and frees what clusters no longer need.
     pub(super) fn forget(&mut self) {
         self.bundles.clear();
+        self.allowance = MAX_RENDERED_BYTES;
         self.manifests.retain(|_, manifest| Arc::strong_count(manifest) > 1);
     }
 
@@ -178,9 +183,16 @@ impl Renderer {
 
     fn manifests(&mut self, namespace: &str, labels: &Labels) -> Result<Vec<Arc<Manifest>>, Failure> {
         let content = &self.snapshot.content;
+        if self.allowance == 0 && content.overrides_for(labels).next().is_some() {
+            return Err(too_much());
+        }
         let mut manifests = content.manifests.clone();
         let mut share = |object: &Value, field: &str| {
             let manifest = spec::manifest(object, namespace, field)?;
+            self.allowance = self.allowance.saturating_sub(manifest.json().len());
+            if self.allowance == 0 {
+                return Err(too_much());
+            }
             Ok::<_, Failure>(self.manifests.entry(manifest.digest()).or_insert_with(|| Arc::new(manifest)).clone())
         };
         for (i, it) in content.overrides_for(labels) {
@@ -224,6 +236,11 @@ impl Renderer {
         };
         self.snapshot.content.secrets_for(labels)?.into_iter().map(render).collect()
     }
+}
+
+fn too_much() -> Failure {
+    let most = MAX_RENDERED_BYTES >> 20;
+    invalid("spec.overrides", format!("they make over {most} MiB for all clusters; keep what differs in small objects"))
 }
 
 fn find(manifests: &[Arc<Manifest>], patch: &Value, field: &str) -> Result<usize, Failure> {

@@ -23,7 +23,7 @@ impl Fleet {
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         let barrier = workload.sums.inspecting > 0 && !workload.record.progress.started && !workload.is_complete();
         workload.preflight_ends = barrier.then(|| workload.preflight_ends.unwrap_or(now + PREFLIGHT_TIMEOUT));
-        if informed && workload.life == Life::Live && workload.is_current() {
+        if informed && workload.life == Life::Live {
             self.books.changed |= workload.advance(now);
         }
         if informed && workload.life == Life::Deleting && workload.may_go(now) {
@@ -69,7 +69,7 @@ impl Workload {
             let since = progress.soak.as_ref().filter(|(stage, _)| *stage == name).map_or(now, |(_, since)| *since);
             let soak = (passing && soaks && !progress.expedited).then(|| (name.clone(), since));
             changed |= std::mem::replace(&mut progress.soak, soak) != progress.soak;
-            if !passing || self.soak_ends().is_some_and(|end| now < end) {
+            if !passing || !self.is_current() || self.soak_ends().is_some_and(|end| now < end) {
                 break;
             }
 
@@ -90,8 +90,13 @@ impl Workload {
         let sums = self.sums_of(stage);
         // Only the stage that nobody wrote may be empty, and only after one that was written.
         let may_be_empty = stage > 0 && self.stage(stage).is_none();
-        let tolerated = if self.is_approved(stage) { self.tolerated_failures() } else { 0 };
-        !self.is_halted() && sums.lagging <= tolerated && (sums.passing > 0 || may_be_empty && sums.lagging == 0)
+        // It needs no approval only if the revision changes nothing in any of its clusters, paused ones included.
+        let done = if self.is_approved(stage) {
+            sums.lagging <= self.tolerated_failures()
+        } else {
+            sums.ready == sums.selected
+        };
+        !self.is_halted() && done && (sums.passing > 0 || may_be_empty && sums.lagging == 0)
     }
 
     /// Whether every cluster that can be reached has let go, and that has not been announced.

@@ -38,7 +38,8 @@ impl Fleet {
         let id = *self.ids.get(key)?;
         let workload = Some(&self.workloads[&id]).filter(|workload| workload.life != Life::Gone)?;
         let attention = self.attention(id);
-        let (reason, message) = workload.headline(attention.first());
+        let held_up = attention.iter().find(|it| it.state == TargetState::Rolling && !workload.is_stalled());
+        let (reason, message) = workload.headline(held_up.or(attention.first()));
         let (ready, stalled) = (workload.is_ready(), workload.is_stalled());
         let truths = [("Ready", ready), ("Reconciling", !ready && !stalled), ("Stalled", stalled)];
         Some(WorkloadStatus {
@@ -55,14 +56,17 @@ impl Fleet {
 
     /// Work that is going as it should needs no attention, and listing it would cost a write for each pod.
     fn attention(&self, id: WorkloadId) -> Vec<Attention> {
-        let targets = self.workloads[&id].targets.iter().filter(|(_, target)| target.selected && !target.share.ready);
+        let workload = &self.workloads[&id];
+        let inspecting = workload.sums.rolling > 0 || workload.preflight_ends.is_some_and(|end| self.now < end);
+        let routine = [WaitReason::Progressing, WaitReason::Settling].into_iter();
+        let routine: Vec<_> =
+            routine.chain(inspecting.then_some(WaitReason::Preflight)).map(WaitReason::as_str).collect();
+        let targets = workload.targets.iter().filter(|(_, target)| target.selected && !target.share.ready);
         let ranked = targets.filter_map(|(name, target)| {
             let (state, why) = self.situation(id, name).state();
-            let routine = [WaitReason::Progressing, WaitReason::Settling, WaitReason::Preflight];
-            let routine = routine.iter().any(|reason| reason.as_str() == why.reason());
-            // What waits for a reason of its own says more than what waits in line behind it.
-            let rank = (state != TargetState::Failed, matches!(why, Why::Queued), state, target.stage, name);
-            (!routine).then_some(rank)
+            // What holds a permit, or waits for a reason of its own, says more than what waits in line behind it.
+            let weight = (state != TargetState::Failed, matches!(why, Why::Queued), !target.share.busy);
+            (!routine.contains(&why.reason())).then_some((weight, state, target.stage, name))
         });
         let mut ranked: Vec<_> = ranked.collect();
         if ranked.len() > MAX_ATTENTION {
@@ -71,7 +75,7 @@ impl Fleet {
         }
         ranked.sort_unstable();
         let mut explainer = Explainer::new(self);
-        let describe = |(.., name): (_, _, _, _, &crate::id::ClusterName)| {
+        let describe = |(.., name): (_, _, _, &crate::id::ClusterName)| {
             let super::Standing { state, reason, object, field, message } = explainer.standing(id, name);
             Attention { cluster: name.to_string(), state, reason: reason.into(), object, field, message }
         };

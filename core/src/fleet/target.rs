@@ -38,6 +38,8 @@ pub(super) struct Target {
     /// The report has findings that no grant has answered.
     pub asks: bool,
     pub risks: Vec<String>,
+    /// Its agent has found the workload there. Of sets that it has yet to adopt, it does not say so every time.
+    pub occupied: bool,
 
     /// Goes with its permit, until the agent answers that.
     pub plan: Option<Arc<Plan>>,
@@ -154,7 +156,7 @@ impl Target {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.report.as_ref().is_some_and(|it| it.availability == Availability::Absent && it.last_good.is_none())
+        !self.occupied && self.availability() == Some(Availability::Absent)
     }
 
     pub fn note(&mut self, transition: Transition) {
@@ -269,7 +271,11 @@ impl<'a> Situation<'a> {
             Some(obstacle) => counts && matches!(obstacle, Obstacle::Refused(_)),
             None => votes && aftermath == Some(Aftermath::Untouched),
         };
-        let unanswered = target.outcome().is_none() || waits_for(WaitReason::Preflight) || !cluster.is_synced();
+        let inspects_again = self.permit().is_none()
+            && target.availability() != Some(Availability::Unknown)
+            && (waits_for(WaitReason::Unobserved) || waits_for(WaitReason::Progressing));
+        let unanswered =
+            target.outcome().is_none() || waits_for(WaitReason::Preflight) || inspects_again || !cluster.is_synced();
 
         let unwell = match target.availability().filter(|_| cluster.is_synced()) {
             Some(Availability::Absent | Availability::Available) => false,

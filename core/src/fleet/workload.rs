@@ -17,7 +17,7 @@ use crate::{
     id::{ClusterName, Digest, Revision, WorkloadKey},
     link::{DeletionPolicy, Policy},
     outcome::Failure,
-    selector::Selector,
+    selector::{Labels, Selector},
     spec::{Limit, Rollout, Stage, WorkloadSpec},
 };
 
@@ -50,6 +50,7 @@ pub(super) struct Workload {
     pub key: WorkloadKey,
     pub life: Life,
     pub generation: i64,
+    pub labels: Labels,
     pub record: Record,
     /// It had a revision before this leader's term.
     pub has_past: bool,
@@ -107,6 +108,7 @@ impl Workload {
             key,
             life: Life::Gone,
             generation: 0,
+            labels: Labels::new(),
             record: Record::default(),
             has_past: false,
             wanted: None,

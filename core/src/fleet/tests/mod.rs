@@ -1,6 +1,7 @@
 //! The scheduler against a model of the agents. `world` is the model, and checks the promises at every grant.
 
 mod control;
+mod corners;
 mod formats;
 mod limits;
 mod properties;

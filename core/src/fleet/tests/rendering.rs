@@ -105,3 +105,17 @@ proptest! {
         prop_assert_eq!(bundle.manifests.iter().map(|it| it.value()).collect::<Vec<_>>(), other);
     }
 }
+
+#[test]
+fn overrides_that_make_too_much_are_refused() {
+    let overrides = json!([{"clusters": {}, "patches": [super::world::set("<<cluster.name>>")]}]);
+    let content = json!({"manifests": [super::world::set("v1")], "overrides": overrides});
+    let snapshot = Snapshot { content: serde_json::from_value(content).unwrap(), ..Default::default() };
+    let mut renderer = Renderer::new(snapshot.into());
+    renderer.allowance = 200;
+    let rendered = ["a", "b"].map(|name| {
+        let labels = [(CLUSTER_LABEL.into(), name.into())].into();
+        renderer.render("data", &name.into(), &labels, &Default::default()).is_ok()
+    });
+    assert_eq!(rendered, [true, false]);
+}

@@ -34,6 +34,8 @@ pub struct Member {
     pub hold: Option<Hold>,
     pub working: bool,
     pub down: bool,
+    /// Its next change fails, whatever the image.
+    pub unlucky: bool,
     answered: Option<PermitId>,
     failed: Option<(Attempt, Aftermath)>,
 }
@@ -265,7 +267,7 @@ impl World {
         let member = self.member(workload, cluster);
         assert!(std::mem::take(&mut member.working), "{workload} is not being changed in {cluster}");
         let (assignment, wanted) = (member.assignment.clone().unwrap(), member.wanted());
-        if wanted.as_ref().is_some_and(|(image, _)| image.starts_with("bad")) {
+        if std::mem::take(&mut member.unlucky) || wanted.as_ref().is_some_and(|(image, _)| image.starts_with("bad")) {
             let back = assignment.policy.on_update_failure == OnUpdateFailure::Rollback && member.running.is_some();
             member.failed = Some((assignment.attempt, if back { Aftermath::RolledBack } else { Aftermath::Degraded }));
             member.hold = (!back).then_some(Hold::Degraded);
