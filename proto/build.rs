@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut builder = tonic_prost_build::configure()
         .btree_map(".")
+        .codec_path("crate::codec::Codec")
         .skip_debug([".ballast.v1alpha1.Secret", ".ballast.v1alpha1.JoinRequest"]);
     for message in PRINTED.split(' ') {
         let derive = r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#;

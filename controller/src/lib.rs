@@ -31,7 +31,9 @@ use ballast_telemetry::{Readiness, Telemetry};
 use clap::Parser;
 use kube::Client;
 use prometheus_client::registry::Registry;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::{hub::Hub, lease::Elector, metrics::Metrics};
 
@@ -83,7 +85,15 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// Each cluster takes a file descriptor, and a container may start with a soft limit of 1,024.
+pub fn allow_many_connections() -> Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = Rlimit { current: limit.maximum.or(limit.current), ..limit };
+    setrlimit(Resource::Nofile, raised).context("cannot raise the limit on open files")
+}
+
 async fn serve(options: Options) -> Result<()> {
+    allow_many_connections()?;
     let mut registry = Registry::with_prefix("ballast");
     let metrics = Metrics::register(&mut registry);
     let telemetry = Telemetry::start("ballast-controller", &options.telemetry, registry).await?;
@@ -116,7 +126,8 @@ async fn run(
         };
         tokio::select! {
             never = announce => never,
-            ended = server::serve(listener, hub.clone()) => ended,
+            // On a task of its own, so that connections are accepted while the leader thinks.
+            ended = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, hub.clone()))) => ended?,
             never = reload => match never {},
             never = campaign(&mut elector, &hub) => match never {},
         }

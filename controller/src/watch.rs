@@ -16,7 +16,8 @@ use crate::api;
 /// The server ends each watch after this long, so a connection that stays silent for longer is dead.
 const WATCH_SECONDS: u32 = 24;
 const SILENCE: Duration = Duration::from_secs(28);
-const PAGE: u32 = 250;
+/// Unless the caller says otherwise. A page of the largest objects must still come within a call's deadline.
+const PAGE: u32 = 50;
 
 pub trait Watched: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static {}
 impl<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static> Watched for K {}
@@ -39,7 +40,7 @@ pub async fn list<K: Watched, T>(
     selection: &ListParams,
     keep: impl Fn(K) -> T,
 ) -> Result<(Vec<T>, String)> {
-    let (mut params, mut items) = (selection.clone().limit(PAGE), Vec::new());
+    let (mut params, mut items) = (selection.clone().limit(selection.limit.unwrap_or(PAGE)), Vec::new());
     loop {
         let page = api::call(api.list(&params)).await?;
         items.extend(page.items.into_iter().map(&keep));

@@ -3,8 +3,10 @@
 //! - [`wire`]: the types generated from the `.proto` files. `From` turns core's types into them, and `TryFrom` back.
 //! - [`encode_assignment`] and [`decode_assignment`]: assignments, without the manifests that an agent already has.
 //! - [`JoinToken`]: what an agent needs to reach the hub for the first time.
+//! - [`weigh`]: what a message takes in memory, which is limited before it is decoded.
 //! - [`dial`]: the one way to connect to the controller.
 
+mod codec;
 mod convert;
 mod dial;
 #[cfg(test)]
@@ -14,6 +16,7 @@ pub mod wire;
 
 use std::time::Duration;
 
+pub use codec::{MAX_WEIGHT, weigh};
 pub use convert::{
     DecodeError,
     assignment::{decode_assignment, encode_assignment, held_after_hello},

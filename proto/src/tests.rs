@@ -155,3 +155,10 @@ fn no_secret_can_be_printed_by_accident() {
 fn a_token_of_another_version_says_so() {
     assert_eq!("ballast2.abc".parse::<JoinToken>(), Err(TokenError::Version));
 }
+
+#[test]
+fn a_token_of_version_1_still_reads() {
+    let token: JoinToken = "ballast1.aHViLmV4YW1wbGUuY29tOjg0NDM.ZXUtMQ.BwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwc.c2VjcmV0.mp-H".parse().unwrap();
+    let parts = (token.address.as_str(), token.cluster.as_str(), token.fingerprint, token.secret.as_str());
+    assert_eq!(parts, ("hub.example.com:8443", "eu-1", Fingerprint([7; 32]), "secret"));
+}

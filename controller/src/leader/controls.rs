@@ -1,6 +1,6 @@
 //! FleetActions and FleetBudgets.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use ballast_core::{
     fleet::conditions,
@@ -126,7 +126,8 @@ impl Leader {
         }
         let mut undecided: Vec<_> = controls.undecided.iter_mut().collect();
         undecided.sort_by_key(|(_, action)| action.order);
-        self.fleet.retain_actions(|uid| undecided.iter().any(|(_, action)| action.uid == *uid));
+        let uids: HashSet<_> = undecided.iter().map(|(_, action)| &action.uid).collect();
+        self.fleet.retain_actions(|uid| uids.contains(uid));
         for (place, action) in undecided {
             let Some((spec, by)) = action.request.take() else { continue };
             self.fleet.act(action.uid.clone(), &place.namespace, spec, by, Timestamp::now());

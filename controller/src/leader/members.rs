@@ -85,7 +85,8 @@ impl Leader {
         if known.joined_with == member.joined_with { Ok(()) } else { Err(superseded()) }
     }
 
-    pub fn authorize_renewal(&mut self, member: &Member) -> Result<(), Status> {
+    /// As `authorize`, for a call that counts against the cluster's rate.
+    pub fn admit(&mut self, member: &Member) -> Result<(), Status> {
         self.authorize(member)?;
         let admitted = self.members.get_mut(&member.cluster).is_some_and(|known| known.pace.admit());
         if admitted { Ok(()) } else { Err(Status::resource_exhausted("this cluster calls too often")) }
@@ -93,16 +94,22 @@ impl Leader {
 
     /// Opens a session, and gives the epoch to welcome the agent with.
     pub fn connect(&mut self, member: &Member, hello: Hello, outbox: Arc<Outbox>) -> Result<u64, Status> {
-        self.authorize_renewal(member)?;
+        self.authorize(member)?;
         let cluster = &member.cluster;
         if self.session(cluster).is_some_and(|session| session.instance != hello.instance) {
             tracing::warn!(%cluster, "refusing a second agent");
             return Err(Status::already_exists("another agent is connected as this cluster"));
         }
-        if hello.epoch > Timestamp::now().as_second().unsigned_abs() + MAX_EPOCH_LEAD {
-            return Err(Status::failed_precondition(
-                "the agent's epoch is far ahead of the hub's clock; join it again",
-            ));
+        if hello.epoch > self.epoch {
+            if hello.epoch > Timestamp::now().as_second().unsigned_abs() + MAX_EPOCH_LEAD {
+                return Err(Status::failed_precondition(
+                    "the agent's epoch is far ahead of the hub's clock; join it again",
+                ));
+            }
+            // Each new epoch costs other agents their streams, and an honest agent needs only one.
+            if *self.raised_epochs.entry(cluster.clone()).or_insert(hello.epoch) < hello.epoch {
+                return Err(Status::failed_precondition("the agent keeps claiming later epochs"));
+            }
         }
         self.fleet.witness(hello.epoch);
         if hello.epoch > self.epoch {

@@ -45,6 +45,7 @@ use crate::{
 pub type Job = Box<dyn FnOnce(&mut Leader) + Send>;
 
 const JOBS_PER_DECISION: usize = 512;
+const CLUSTERS_PER_PAGE: u32 = 1000;
 const CONCURRENT_WRITES: usize = 16;
 /// A quiet hub writes the ledger at once. A busy one lets grants gather, so its load on the API server is bounded.
 const LEDGER_WRITES_PER_SECOND: u32 = 6;
@@ -68,6 +69,8 @@ pub struct Leader {
     ledger_pace: Pace,
     /// Of the ledger as it is stored.
     epoch: u64,
+    /// The later epoch that a cluster has claimed in this term.
+    raised_epochs: HashMap<ClusterName, u64>,
     deposed: Option<anyhow::Error>,
     /// Each lasts from a grant until it is sent.
     permit_spans: BTreeMap<PermitId, Span>,
@@ -97,6 +100,7 @@ pub async fn lead(hub: &Hub) -> Result<Infallible> {
         ledger: Some(store),
         ledger_pace: Pace::new(LEDGER_WRITES_PER_SECOND, LEDGER_BURST),
         epoch: ledger.epoch,
+        raised_epochs: HashMap::new(),
         deposed: None,
         permit_spans: BTreeMap::new(),
         members: HashMap::new(),
@@ -147,7 +151,7 @@ impl Leader {
     /// Reads all that the hub has, so that no decision is made on part of it.
     async fn load(&mut self) {
         let all = ListParams::default;
-        self.follow(all(), Self::cluster_changed).await;
+        self.follow(all().limit(CLUSTERS_PER_PAGE), Self::cluster_changed).await;
         self.follow(all(), Self::budget_changed).await;
         self.follow(workloads::distributed(), Self::secret_changed).await;
         self.follow(all(), Self::workload_changed).await;

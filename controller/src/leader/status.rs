@@ -145,6 +145,8 @@ impl Leader {
                     leader.schedule_status(&key, LEAST_DELAY.max(leader.statuses.progress_delay()));
                 }
                 Err(error) => {
+                    // It may have landed all the same, so no status can be taken for the stored one.
+                    publication.written.observed_generation = -1;
                     tracing::warn!(workload = %key, "cannot write the status yet: {}", api::describe(&error));
                     leader.schedule_status(&key, LEAST_DELAY);
                 }

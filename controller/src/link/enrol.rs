@@ -96,7 +96,7 @@ impl LinkService {
 
     pub(super) async fn reissue(&self, member: Member, csr: &str) -> Result<wire::Identity, Status> {
         let asked = member.clone();
-        self.hub.term()?.ask(move |leader| leader.authorize_renewal(&asked)).await??;
+        self.hub.term()?.ask(move |leader| leader.admit(&asked)).await??;
         self.issue(&member, &public_key(csr)?)
     }
 

@@ -12,7 +12,7 @@ use ballast_core::{
     outcome::{Cause, Outcome},
 };
 use ballast_proto::{
-    PROTOCOL, encode_assignment, held_after_hello,
+    MAX_WEIGHT, PROTOCOL, encode_assignment, held_after_hello, weigh,
     wire::{self, FromAgent, FromHub, from_agent::Message as Up, from_hub::Message as Down},
 };
 use futures::{StreamExt, stream::BoxStream};
@@ -31,6 +31,8 @@ const REPORTS_PER_SECOND: u32 = 500;
 const REPORT_BURST: u32 = 5000;
 const MAX_REPORTS_PER_MESSAGE: usize = 1000;
 const MAX_REPORT_BYTES: usize = 1 << 20;
+/// Nearly every report weighs less, and is not kept count of.
+const LIGHT_REPORT: usize = 8 << 10;
 const MAX_HELD_BUNDLES: usize = 10_000;
 const MAX_NOTES: usize = 20;
 
@@ -40,7 +42,7 @@ pub async fn open(
     mut incoming: Streaming<FromAgent>,
 ) -> Result<BoxStream<'static, Result<FromHub, Status>>, Status> {
     let (term, asked) = (hub.term()?, member.clone());
-    term.ask(move |leader| leader.authorize(&asked)).await??;
+    term.ask(move |leader| leader.admit(&asked)).await??;
     let first = tokio::time::timeout(HELLO_DEADLINE, incoming.message()).await;
     let first = first.map_err(|_| Status::deadline_exceeded("no Hello came"))??;
     let Some(Up::Hello(mut hello)) = first.and_then(|first| first.message) else {
@@ -101,11 +103,11 @@ impl Drop for Session {
 
 impl Session {
     async fn listen(&self, mut incoming: Streaming<FromAgent>) -> Result<(), Status> {
-        let mut pace = Pace::new(REPORTS_PER_SECOND, REPORT_BURST);
+        let (mut pace, mut load) = (Pace::new(REPORTS_PER_SECOND, REPORT_BURST), Load::default());
         while let Some(message) = incoming.message().await? {
-            let size = message.encoded_len();
+            let weight = weigh(&message.encode_to_vec());
             let (reports, synced) = match message.message {
-                Some(Up::Reports(wire::Reports { reports })) => (read(reports)?, false),
+                Some(Up::Reports(wire::Reports { reports })) => (read(reports, &mut load)?, false),
                 Some(Up::Synced(_)) => (Vec::new(), true),
                 Some(Up::Previewed(previewed)) => {
                     let (id, preview) = previewed.try_into()?;
@@ -116,7 +118,7 @@ impl Session {
                 // A newer agent may say things that this controller need not understand.
                 None => (Vec::new(), false),
             };
-            pace.spend((reports.len().max(1) + size / 8192).try_into().unwrap_or(u32::MAX));
+            pace.spend((reports.len().max(1) + weight / LIGHT_REPORT).try_into().unwrap_or(u32::MAX));
             let (cluster, outbox) = (self.cluster.clone(), self.outbox.clone());
             self.term.ask(move |leader| leader.hear(&cluster, &outbox, reports, synced)).await?;
             if let Some(next) = pace.blocked_until() {
@@ -127,19 +129,43 @@ impl Session {
     }
 }
 
-fn read(reports: Vec<wire::Report>) -> Result<Vec<Report>, Status> {
+/// The weight of the latest reports, which the leader keeps.
+#[derive(Default)]
+struct Load {
+    heavy: HashMap<WorkloadKey, usize>,
+    total: usize,
+}
+
+impl Load {
+    fn replace(&mut self, workload: &WorkloadKey, weight: usize) -> Result<(), Status> {
+        self.total -= self.heavy.remove(workload).unwrap_or(0);
+        if weight > LIGHT_REPORT {
+            self.heavy.insert(workload.clone(), weight);
+            self.total += weight;
+        }
+        if self.total > MAX_WEIGHT {
+            return Err(Status::resource_exhausted("this cluster's reports take too much memory"));
+        }
+        Ok(())
+    }
+}
+
+fn read(reports: Vec<wire::Report>, load: &mut Load) -> Result<Vec<Report>, Status> {
     if reports.len() > MAX_REPORTS_PER_MESSAGE || reports.iter().any(|it| it.encoded_len() > MAX_REPORT_BYTES) {
         let limits = format!("at most {MAX_REPORTS_PER_MESSAGE} reports of {MAX_REPORT_BYTES} bytes fit in a message");
         return Err(Status::resource_exhausted(limits));
     }
     let read = |report: wire::Report| {
+        let weight = weigh(&report.encode_to_vec());
         let mut report = Report::try_from(report)?;
+        load.replace(&report.workload, weight)?;
         match &mut report.outcome {
             Outcome::Done => {}
             Outcome::Waiting(wait) => clip_cause(wait),
             Outcome::Failed(failure, _) => clip_cause(failure),
         }
         report.notes.truncate(MAX_NOTES);
+        report.notes.shrink_to_fit();
         report.notes.iter_mut().for_each(|note| clip(note, 1024));
         Ok(report)
     };

@@ -158,6 +158,9 @@ fn refuse_unknown_fields(schema: &mut Value) {
 fn constrain_selector(fields: &mut Value) {
     let value = json!({"type": "string", "pattern": LABEL_VALUE_PATTERN});
     fields["matchLabels"]["additionalProperties"] = value.clone();
+    fields["matchLabels"]["maxProperties"] = 32.into();
+    let rule = format!("self.all(key, key.matches('{LABEL_KEY_PATTERN}'))");
+    add_rule(&mut fields["matchLabels"], &rule, "each key must be a label's key, such as tier or example.com/tier");
     fields["matchExpressions"]["maxItems"] = 32.into();
     let requirement = &mut fields["matchExpressions"]["items"];
     requirement["properties"]["key"]["pattern"] = LABEL_KEY_PATTERN.into();

@@ -72,8 +72,13 @@ impl Site {
     }
 
     pub async fn replica(&self) -> Replica {
+        self.replica_with(&[]).await
+    }
+
+    pub async fn replica_with(&self, flags: &[&str]) -> Replica {
         let address = format!("127.0.0.1:{}", free_port());
-        let options = Options::parse_from(["controller", "--listen", &address, "--advertise", "127.0.0.1:1"]);
+        let options =
+            Options::parse_from(["controller", "--listen", &address, "--advertise", "127.0.0.1:1"].iter().chain(flags));
         let kubeconfig = Kubeconfig::read_from(self.lab.cluster("hub").kubeconfig()).unwrap();
         let client =
             api::client(kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap()).unwrap();

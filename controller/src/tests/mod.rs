@@ -1,7 +1,9 @@
 //! The controller against a real API server, with scripted agents that speak the real protocol over mutual TLS.
 
+mod formats;
 mod harness;
 mod leadership;
+mod limits;
 mod rollouts;
 mod schemas;
 mod trust;

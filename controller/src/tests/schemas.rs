@@ -49,6 +49,8 @@ async fn the_api_server_refuses_mistakes_and_names_the_field() {
 
     let mistakes = [
         (workload(json!({"clusters": {"matchLabel": {"a": "b"}}})), "spec.clusters: Invalid"),
+        (workload(json!({"clusters": {"matchLabels": {"a b": "c"}}})), "spec.clusters.matchLabels: Invalid"),
+        (("FleetBudget", json!({"workloads": {"matchLabels": {"a/b/c": "d"}}})), "spec.workloads.matchLabels: Invalid"),
         (workload(json!({"rolout": {}})), "unknown field"),
         (workload(json!({"clusters": {"matchLabels": {"a": "/b"}}})), "spec.clusters.matchLabels.a"),
         (workload(json!({"clusters": {"matchExpressions": [{"key": "a", "operator": "In"}]}})), "matchExpressions[0]"),

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use ballast_lab::eventually;
 use ballast_proto::{
-    JoinToken, KeyRequest, Trust, dial,
+    JoinToken, KeyRequest, PROTOCOL, Trust, dial,
     wire::{self, from_agent::Message as Up, link_client::LinkClient},
 };
 use k8s_openapi::api::core::v1::Secret;
@@ -48,7 +48,9 @@ async fn only_one_sound_agent_of_a_cluster_that_exists_has_a_stream() {
         Agent::open(LinkClient::limited(anonymous), hello("one")).await.unwrap_err().code(),
         Code::Unauthenticated
     );
-    assert_eq!(refusal(&member, wire::Hello { protocol: 0, ..hello("one") }).await, Code::FailedPrecondition);
+    let newer = wire::Hello { protocol: PROTOCOL + 1, ..hello("one") };
+    let mismatch = Agent::open(member.dial(&replica).await.unwrap(), newer).await.unwrap_err();
+    assert!(mismatch.message().contains(&format!("speaks protocol {} and the controller {PROTOCOL}", PROTOCOL + 1)));
     assert_eq!(refusal(&member, wire::Hello { epoch: u64::MAX, ..hello("one") }).await, Code::FailedPrecondition);
 
     let mut agent = member.connect(&replica, &[]).await;

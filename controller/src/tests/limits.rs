@@ -1,0 +1,75 @@
+//! One agent that misbehaves, beside one that does not.
+
+use std::sync::Arc;
+
+use ballast_core::{
+    findings::{Findings, SetFinding},
+    id::WorkloadKey,
+    link::Report,
+    outcome::Outcome,
+};
+use ballast_proto::wire::{self, from_agent::Message as Up};
+use serde_json::json;
+use tonic::Code;
+
+use super::harness::{Agent, Site, hello};
+
+fn batch(reports: impl IntoIterator<Item = wire::Report>) -> Up {
+    Up::Reports(wire::Reports { reports: reports.into_iter().collect() })
+}
+
+#[tokio::test]
+async fn agents_that_flood_or_never_read_hold_up_no_other() {
+    let (site, replica) = Site::start().await;
+    let mut agents = Vec::new();
+    for cluster in ["deaf", "loud", "sound"] {
+        agents.push(site.member(&replica, cluster).await.connect(&replica, &[]).await);
+    }
+    let [_deaf, loud, sound] = &mut agents[..] else { unreachable!() };
+    let only = |names: &[&str]| json!({"clusters": {"matchExpressions": [{"key": "ballast.dev/cluster", "operator": "In", "values": names}]}});
+    // Together, more than a stream's window.
+    for bulk in 0..5 {
+        site.apply(&format!("bulk-{bulk}"), &"x".repeat(600_000), &only(&["deaf"])).await;
+    }
+    site.apply("db", "v1", &only(&["loud", "sound"])).await;
+    let assignment = loud.until(|_| true).await.unwrap();
+    let done = wire::Report::from(&loud.report(&assignment, Outcome::Done, None));
+    // The controller takes minutes over these, and would end the stream at the last.
+    (0..100).for_each(|_| loud.send(batch(vec![done.clone(); 1000])));
+    loud.send(batch([wire::Report::default()]));
+
+    sound.ask(1).await;
+    sound.roll().await;
+    assert_eq!(site.status("db", "Ready").await.clusters.ready, 2);
+}
+
+#[tokio::test]
+async fn what_an_agent_says_takes_bounded_memory() {
+    let (site, replica) = Site::start().await;
+    let member = site.member(&replica, "a").await;
+    let mut agent = member.connect(&replica, &[]).await;
+    site.apply("db", "v1", &json!({})).await;
+    let asking = agent.ask(1).await;
+
+    agent.send(batch(vec![wire::Report::default(); 300_000]));
+    assert!(agent.until(|_| false).await.unwrap_err().message().contains("too many fields"));
+
+    let mut agent = member.connect(&replica, &[]).await;
+    let set = SetFinding { name: "db".into(), ..SetFinding::default() };
+    let findings = Some(Arc::new(Findings { sets: vec![set; 20_000], ..Findings::default() }));
+    for workload in (0..7).map(|n| WorkloadKey::new("data", &n.to_string())) {
+        agent.send(batch([(&Report { workload, findings: findings.clone(), ..asking.clone() }).into()]));
+    }
+    assert!(agent.until(|_| false).await.unwrap_err().message().contains("too much memory"));
+}
+
+#[tokio::test]
+async fn an_agent_raises_the_epoch_only_once() {
+    let (site, replica) = Site::start().await;
+    let member = site.member(&replica, "a").await;
+    let epoch = member.connect(&replica, &[]).await.welcome.epoch;
+    for (claimed, answer) in [(epoch + 10, Code::Unavailable), (epoch + 20, Code::FailedPrecondition)] {
+        let claim = wire::Hello { epoch: claimed, ..hello("one") };
+        assert_eq!(Agent::open(member.dial(&replica).await.unwrap(), claim).await.unwrap_err().code(), answer);
+    }
+}
