@@ -15,5 +15,7 @@ pub mod member;
 pub mod outcome;
 pub mod plan;
 pub mod quantity;
+#[cfg(test)]
+mod samples;
 pub mod selector;
 pub mod spec;

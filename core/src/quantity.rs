@@ -72,4 +72,17 @@ mod tests {
             assert_eq!(parse(text), None, "{text}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::samples::seeded())]
+
+        #[test]
+        fn any_text_is_refused_or_means_the_same_in_thousandths(
+            text in "[+-]?[0-9]{0,42}\\.?[0-9]{0,42}([KMGTPE]i?|[numk]|[eE][+-]?[0-9]{0,11}|.)?",
+        ) {
+            if let Some(amount) = parse(&text) {
+                assert_eq!(parse(&format!("{}m", amount.0)), Some(amount));
+            }
+        }
+    }
 }

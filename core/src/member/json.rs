@@ -85,3 +85,34 @@ impl Object for Value {
 pub fn child(pointer: &str, key: &str) -> String {
     format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::samples;
+
+    proptest! {
+        #![proptest_config(samples::seeded())]
+
+        #[test]
+        fn a_put_at_any_pointer_lands_there_or_changes_nothing(
+            before in samples::json(),
+            pointer in "(/(spec|name|0|[~01/]{0,3}|.)){0,4}",
+        ) {
+            let mut after = before.clone();
+            after.put(&pointer, "put");
+            prop_assert!(after.at(&pointer) == "put" || after == before);
+        }
+
+        #[test]
+        fn any_key_can_be_put_read_and_removed(key in "[~01/é]{0,6}") {
+            let (mut object, pointer) = (Value::Object(Map::new()), child("/labels", &key));
+            object.put(&pointer, 1);
+            prop_assert!(object["labels"][&key] == 1 && *object.at(&pointer) == 1);
+            object.put(&pointer, Value::Null);
+            prop_assert_eq!(object.entries("/labels").count(), 0);
+        }
+    }
+}

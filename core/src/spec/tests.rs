@@ -3,7 +3,11 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::id::WorkloadKey;
+use crate::{
+    fleet::{ClusterInput, Fleet},
+    id::WorkloadKey,
+    samples,
+};
 
 fn set() -> Value {
     json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {
@@ -92,6 +96,20 @@ fn a_bad_window_is_refused_with_its_field() {
     }
 }
 
+fn full_workload() -> Value {
+    let pod = json!({"containers": [{"name": "db", "image": "db:<<cluster.name>>"}]});
+    let patch = json!({"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {"template": {"spec": pod}}});
+    let spec = json!({
+        "clusters": {},
+        "manifests": [set()],
+        "overrides": [{"clusters": {}, "patches": [patch]}],
+        "keepLive": [{"path": "/spec/replicas"}],
+        "rollout": {"settle": "1s", "maxFailedClusters": "1%", "stages": [{"name": "all", "clusters": {}}]},
+        "hooks": [{"beforeStop": [{"httpGet": {"port": 80}}]}],
+    });
+    read(&spec).map(|_| spec).unwrap()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
@@ -99,6 +117,37 @@ proptest! {
     fn a_duration_that_parses_prints_as_itself(text in "([0-9]{0,4}(h|m|s|ms|é)?){0,4}") {
         if let Ok(span) = text.parse::<Span>() {
             prop_assert_eq!(span.to_string().parse(), Ok(span));
+        }
+    }
+
+    #[test]
+    fn a_limit_is_refused_or_is_written_back_as_itself(text in "[+-]?[0-9]{0,3}%?.?", other in samples::json()) {
+        for limit in [json!(text), other].into_iter().filter_map(|value| Limit::try_from(value).ok()) {
+            prop_assert_eq!(Limit::try_from(Value::from(limit)), Ok(limit));
+        }
+    }
+
+    #[test]
+    fn a_window_is_refused_or_next_changes_in_the_future(
+        cron in "((\\*|\\*|[1-5]|[1-3][-,/#][0-6]|\\*/[0-9]|[1-9]?[LW]|.) ){2}([*1L] ){2}[*0-7]",
+        duration in "[0-9]{1,5}[hms]",
+        zone in "UTC|Europe/Berlin|Australia/Lord_Howe",
+        second in 0..4_000_000_000i64,
+    ) {
+        let now = Timestamp::from_second(second).unwrap();
+        match BudgetSpec::parse(&json!({"windows": [{"cron": cron, "duration": duration, "timeZone": zone}]})) {
+            Ok(budget) => prop_assert!(budget.schedules().unwrap()[0].at(now).1 > Some(now)),
+            Err(failure) => prop_assert!(failure.field.starts_with("spec.windows[0]."), "{failure}"),
+        }
+    }
+
+    #[test]
+    fn a_damaged_workload_is_rendered_or_is_refused_with_a_field(spec in samples::damaged(full_workload())) {
+        let key = WorkloadKey::new("data", "store");
+        let mut fleet = Fleet::new(None, Timestamp::UNIX_EPOCH);
+        fleet.set_cluster(&"a".into(), ClusterInput::default());
+        if let Err(failure) = WorkloadSpec::read(&key, &spec).and_then(|spec| fleet.propose(&key, &spec, Default::default())) {
+            prop_assert!(failure.field.starts_with("spec"), "{failure}");
         }
     }
 }
