@@ -92,7 +92,11 @@ spec:
                         pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                         type: string
                       description: "Labels that must all have these values."
+                      maxProperties: 32
                       type: object
+                      x-kubernetes-validations:
+                        - message: "each key must be a label's key, such as tier or example.com/tier"
+                          rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
@@ -274,7 +278,11 @@ spec:
                               pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                               type: string
                             description: "Labels that must all have these values."
+                            maxProperties: 32
                             type: object
+                            x-kubernetes-validations:
+                              - message: "each key must be a label's key, such as tier or example.com/tier"
+                                rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
@@ -322,7 +330,11 @@ spec:
                               pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                               type: string
                             description: "Labels that must all have these values."
+                            maxProperties: 32
                             type: object
+                            x-kubernetes-validations:
+                              - message: "each key must be a label's key, such as tier or example.com/tier"
+                                rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
@@ -421,7 +433,11 @@ spec:
                               pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                               type: string
                             description: "Labels that must all have these values."
+                            maxProperties: 32
                             type: object
+                            x-kubernetes-validations:
+                              - message: "each key must be a label's key, such as tier or example.com/tier"
+                                rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
@@ -640,7 +656,11 @@ spec:
                                   pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                                   type: string
                                 description: "Labels that must all have these values."
+                                maxProperties: 32
                                 type: object
+                                x-kubernetes-validations:
+                                  - message: "each key must be a label's key, such as tier or example.com/tier"
+                                    rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                             type: object
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-validations:
@@ -1035,7 +1055,11 @@ spec:
                         pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                         type: string
                       description: "Labels that must all have these values."
+                      maxProperties: 32
                       type: object
+                      x-kubernetes-validations:
+                        - message: "each key must be a label's key, such as tier or example.com/tier"
+                          rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
@@ -1144,7 +1168,11 @@ spec:
                         pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                         type: string
                       description: "Labels that must all have these values."
+                      maxProperties: 32
                       type: object
+                      x-kubernetes-validations:
+                        - message: "each key must be a label's key, such as tier or example.com/tier"
+                          rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
