@@ -187,3 +187,22 @@ async fn a_hold_stops_a_rollout_with_no_hub() {
     case.reports("Held").await;
     witness.assert_untouched().await;
 }
+
+#[tokio::test]
+async fn a_rollback_spares_what_the_failed_revision_adopted() {
+    let case = Case::one("adopt-later").await;
+    let member = install(
+        &case,
+        "helm",
+        Workload::of("old", [stateful_set("old"), service("old", json!({"app": "old"}))]),
+        json!({}),
+    )
+    .await;
+    case.roll_out(&Workload::db()).await;
+    let witness = case.witness().await;
+    let both = Workload::db().image("unpullable").with(stateful_set("old")).with(service("old", json!({"app": "old"})));
+    case.apply(&both.spec("/adopt", true)).await;
+    case.reports("ImagePullFailed").await;
+    witness.after_calm().await.assert_stops(&["a/db-2", "a/db-2"]);
+    member.get("Service", "old").await;
+}

@@ -18,8 +18,8 @@ async fn a_changed_config_map_restarts_only_the_pods_that_use_it() {
         map.annotate("ballast.dev/restart", "false");
         with(map)
     };
-    case.roll_out(&reloaded("2")).await;
     let witness = case.witness().await;
+    case.roll_out(&reloaded("2")).await;
     case.roll_out(&reloaded("3")).await;
     witness.timeline().await.assert_undisturbed();
     assert_eq!(case.member("a").get("ConfigMap", "settings").await["data"]["setting"], "3");
@@ -191,4 +191,31 @@ async fn deployments_follow_the_sets_and_can_fail_the_revision() {
     case.apply(&db("2", "never-ready").spec("/rollout/podTimeout", "3s")).await;
     assert_eq!(case.reports("ReadyTimeout").await.object, "Deployment/proxy");
     case.tags_become("a", &["2", "2"]).await;
+}
+
+#[tokio::test]
+async fn a_secret_whose_values_stay_restarts_nothing_however_the_hub_names_it() {
+    let case = Case::one("same-values").await;
+    let db = |overwrite: bool| {
+        Workload::db().using_secret("login").spec("/secrets", json!([{"name": "login", "overwrite": overwrite}]))
+    };
+    case.hub.apply(&secret("login", json!({"password": "x"}))).await;
+    case.roll_out(&db(false)).await;
+    let witness = case.witness().await;
+    case.roll_out(&db(true)).await;
+    case.hub.delete("FleetWorkload", "db").await;
+    case.gone(&case.hub, "FleetWorkload", "db").await;
+    case.roll_out(&db(true)).await;
+    case.roll_out(&db(false)).await;
+    witness.after_calm().await.assert_undisturbed();
+}
+
+#[tokio::test]
+async fn a_job_that_runs_out_of_time_is_stopped() {
+    let case = Case::one("slow-job").await;
+    let db = Workload::db().replicas(1).with(job("migrate", "pre-upgrade", 0, "unschedulable"));
+    case.roll_out(&db).await;
+    case.apply(&db.image("2").spec("/rollout/podTimeout", "3s")).await;
+    case.reports("HookFailed").await;
+    assert_eq!(case.member("a").get("Job", "migrate").await["spec"]["suspend"], true);
 }

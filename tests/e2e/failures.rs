@@ -12,7 +12,7 @@ async fn a_bad_image_costs_one_pod_in_one_cluster_and_is_rolled_back() {
     case.roll_out(&Workload::db()).await;
     for (tag, reason, timeout) in [
         ("crash", "CrashLooping", "10m"),
-        ("unpullable", "ImagePullFailed", "10m"),
+        ("unpullable", "ImagePullFailed", "2m"),
         ("unschedulable", "Unschedulable", "4s"),
         ("never-ready", "ReadyTimeout", "4s"),
     ] {

@@ -13,6 +13,7 @@ fn example(case: &Case, name: &str) -> Vec<Value> {
         resource.put("/spec/clusters/matchLabels/case", case.namespace.as_str());
         if resource["kind"] == "FleetWorkload" {
             resource.put("/spec/rollout/settle", "0s");
+            resource.put("/spec/rollout/podTimeout", "1m");
         }
     }
     resources

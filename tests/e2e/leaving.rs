@@ -68,7 +68,10 @@ async fn delete_removes_the_workload_a_cluster_at_a_time_and_keeps_its_data() {
 #[tokio::test]
 async fn a_delete_that_would_destroy_claims_waits_for_approval() {
     let case = Case::one("delete-claims").await;
-    case.roll_out(&Workload::db().sets(WHEN_DELETED, "Delete").spec("/deletionPolicy", "Delete")).await;
+    let db = Workload::db().sets(WHEN_DELETED, "Delete").spec("/deletionPolicy", "Delete");
+    case.roll_out(&db).await;
+    // A set with no pods still takes its claims with it.
+    case.roll_out(&db.replicas(0)).await;
     let witness = case.witness().await;
     case.hub.delete("FleetWorkload", "db").await;
     assert_contains(&case.reports("Approval").await.message, "data-db-0");

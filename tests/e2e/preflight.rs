@@ -274,3 +274,16 @@ async fn bad_input_is_named_changes_nothing_and_disturbs_no_other_workload() {
     witness.assert_untouched().await;
     case.roll_out(&Workload::of("other", [stateful_set("other")]).replicas(1)).await;
 }
+
+#[tokio::test]
+async fn a_service_that_would_lose_every_running_pod_is_refused() {
+    let case = Case::one("service-selector").await;
+    let version = |version: &str| {
+        Workload::db().sets(&format!("{LABELS}/version"), version).with(service("db", json!({"version": version})))
+    };
+    case.roll_out(&version("1")).await;
+    let witness = case.witness().await;
+    case.apply(&version("2")).await;
+    assert_eq!(case.reports("UnsafeChange").await.object, "Service/db");
+    witness.assert_untouched().await;
+}

@@ -208,3 +208,20 @@ async fn a_delete_held_by_a_finalizer_is_a_wait_that_keeps_the_permit() {
     case.ready("db").await;
     witness.timeline().await.assert_undisturbed();
 }
+
+#[tokio::test]
+async fn a_claim_template_is_not_added_while_a_pod_is_down() {
+    let case = Case::one("claim-while-down").await;
+    // As some charts do, it also names its claim template among the volumes.
+    let db = Workload::db()
+        .sets("/spec/template/spec/volumes", json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]));
+    case.roll_out(&db).await;
+    case.member("a").annotate("Pod", "db-2", ballast_lab::simulator::READY, "false").await;
+    case.reports("PeerUnready").await;
+    let witness = case.witness().await;
+    case.apply(&db.sets("/spec/volumeClaimTemplates", json!([claim_template("data"), claim_template("logs")]))).await;
+    assert_contains(&case.reports("PeerUnready").await.message, "a volume is added");
+    witness.assert_untouched().await;
+    case.member("a").annotate("Pod", "db-2", ballast_lab::simulator::READY, Value::Null).await;
+    case.ready("db").await;
+}

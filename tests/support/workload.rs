@@ -20,7 +20,7 @@ impl Workload {
     }
 
     pub fn of(name: &str, manifests: impl IntoIterator<Item = Value>) -> Self {
-        Self { name: name.into(), spec: json!({"manifests": Value::from_iter(manifests), "rollout": {"settle": "0s"}}) }
+        Self { name: name.into(), spec: json!({"manifests": Value::from_iter(manifests), "rollout": {"settle": "0s", "podTimeout": "1m"}}) }
     }
 
     /// Sets a field of the spec.

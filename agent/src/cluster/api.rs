@@ -10,7 +10,7 @@ use ballast_core::{
     member::{
         json::Object,
         marks,
-        snag::ApiError,
+        snag::{ApiCause, ApiError},
         view::{Pod, Pods},
     },
     selector::Labels,
@@ -99,7 +99,9 @@ impl Api {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T, ApiError> {
-        let _turn = self.requests.acquire().await;
+        // A stop must not wait in line behind inspections, while what allowed it grows old.
+        let stops = call.method == Method::DELETE || call.path.ends_with("/eviction");
+        let _turn = if stops { None } else { Some(self.requests.acquire().await) };
         call.send(&self.client).await
     }
 
@@ -253,7 +255,13 @@ impl Namespace<'_> {
         let call = Call::get(format!("{}/eviction", self.path(&pod.id()).await?), pod.id().to_string());
         let reply =
             self.write(Call { method: Method::POST, body: Some((JSON, &eviction)), ..call }, marks::MANAGER, write);
-        absent_as_none(reply.await).map(drop)
+        absent_as_none(reply.await).map(drop).map_err(|mut error| {
+            // Webhooks that guard pods say "not now" as budgets do, but name no cause.
+            let cause =
+                ApiCause { reason: "DisruptionBudget".into(), message: error.message.clone(), ..ApiCause::default() };
+            error.causes.extend((error.code == 429).then_some(cause));
+            error
+        })
     }
 
     /// Sets labels on this very pod. None takes one off.

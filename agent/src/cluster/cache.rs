@@ -18,7 +18,7 @@ use ballast_core::{
     },
     selector::Labels,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 
 use super::{
@@ -82,9 +82,14 @@ impl Owned {
         let object: Value = serde_json::from_str(json)?;
         let metadata =
             ["/metadata/labels", "/metadata/annotations", "/metadata/deletionTimestamp"].map(|it| object.at(it));
+        // With no generation to go by, the field managers' records tell a change of status from any other.
+        let (status, others): (Vec<_>, Vec<_>) =
+            object.items("/metadata/managedFields").iter().partition(|it| it["subresource"] == "status");
+        let by_managers = !status.is_empty() && object.at("/metadata/generation").is_null();
+        let version = if by_managers { json!([object.at("/metadata/uid"), others]) } else { json!(binding(&object)) };
         Ok(Self {
             workload: ownership::owner(&object),
-            fingerprint: Digest::of_json(&(binding(&object), metadata)),
+            fingerprint: Digest::of_json(&(version, metadata)),
             set: (!object["spec"].is_null()).then(|| Set::of(&object).into()),
         })
     }

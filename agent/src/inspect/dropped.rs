@@ -17,6 +17,7 @@ use ballast_core::{
     outcome::WaitReason,
 };
 use futures::future::try_join_all;
+use serde_json::Value;
 
 use super::Inspector;
 
@@ -40,12 +41,22 @@ impl Inspector<'_> {
             return Err(WaitReason::Held.because(format!("it is annotated {}", marks::HOLD)).on(object).with_backoff());
         }
         let mut templates = self.intent.bundle.manifests.iter().map(|manifest| manifest.value());
-        let needed = templates.any(|owner| needs::refers_to(owner.at("/spec/template/spec"), &object));
+        let needed = templates.any(|owner| needs::refers_to(&owner, &object));
         let kept = ownership::is_kept_by_manifest(&live);
+        let deletes_claims = live.text(WHEN_DELETED) == Some("Delete");
+        let mut claims: BTreeSet<String> = set.iter().flat_map(|set| set.claims(set.ordinals.clone())).collect();
+        if deletes_claims {
+            // Those of an earlier scale-down go too.
+            let all: Vec<Value> = self.home.list("v1", "PersistentVolumeClaim", "").await?;
+            let owned = |claim: &&Value| {
+                claim.items("/metadata/ownerReferences").iter().any(|it| it["uid"] == live["metadata"]["uid"])
+            };
+            claims.extend(all.iter().filter(owned).map(|claim| claim.name().into()));
+        }
         Ok(Some(Dropped {
             keep: holds_data(&object) || needed || kept,
-            claims: set.map(|set| set.claims(set.ordinals.clone())).unwrap_or_default(),
-            deletes_claims: live.text(WHEN_DELETED) == Some("Delete"),
+            claims: claims.into_iter().collect(),
+            deletes_claims,
             live: binding(&live),
             object,
         }))

@@ -16,7 +16,8 @@ use ballast_core::{
     id::{Attempt, ObjectId, WorkloadKey},
     link::{Difference, Goal, Policy, Prerequisite},
     member::{
-        desired::{self, Configuration, Intent},
+        configuration::Configuration,
+        desired::{self, Intent},
         disruption::Group,
         journal::{self, Journal},
         json::Object,
@@ -134,10 +135,10 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     if let (None, Some(restarted), false) = (&bundle.restart, restarted, rollback) {
         Arc::make_mut(&mut bundle).restart = Some(restarted.into());
     }
-    let found = found(&bundle, &live, adopting)?;
-    let configurations = [&*bundle, &found].map(Configuration::of);
-    let intent =
-        Intent { workload, bundle: &bundle, configuration: &configurations[0], found: &configurations[1], rollback };
+    let found = found(&bundle, &live, request.journal)?;
+    let last_good = request.journal.last_good.as_ref().map(|good| &*good.bundle);
+    let (configuration, running) = (&Configuration::of(&bundle, &live), &Configuration::running(&found, last_good));
+    let intent = Intent { workload, bundle: &bundle, configuration, running, rollback };
     let inspector = Inspector { agent, request, workload, home, namespace_exists, intent, live: &live };
 
     let purpose = inspector.purpose();
@@ -167,7 +168,8 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     refusals_first([budgets, quotas])?;
     inspection.unproven.extend(unproven?);
     findings.dropped = dropped?;
-    if matches!(request.aim, Aim::Run(_)) && findings.first_change().is_some() {
+    let begun = request.journal.active().is_some_and(|change| change.attempt == *request.attempt);
+    if matches!(request.aim, Aim::Run(_)) && !begun && findings.first_change().is_some() {
         may_run_hooks(&agent.api, &workload.namespace, &request.policy.hooks).await?;
         inspector.check_prerequisites().await?;
     }
@@ -217,9 +219,9 @@ async fn read(agent: &Agent, home: Namespace<'_>, bundle: &Bundle) -> Result<Has
     Ok(try_join_all(objects).await?.into_iter().flatten().collect())
 }
 
-/// The live Secrets; and with `everything` the live objects too, as manifests.
-fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, everything: bool) -> Result<Bundle, Snag> {
-    let wanted = |id: &ObjectId| (everything && !id.is("batch", "Job")) || id.is("", "ConfigMap");
+/// The live Secrets and ConfigMaps, and the other live objects that the journal does not know.
+fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, journal: &Journal) -> Result<Bundle, Snag> {
+    let wanted = |id: &ObjectId| (!journal.inventory.contains(id) && !id.is("batch", "Job")) || id.is("", "ConfigMap");
     let manifests = bundle.manifests.iter().filter(|it| wanted(it.id())).filter_map(|manifest| {
         let mut object = desired::snapshot(live.get(manifest.id())?);
         if manifest.value().at("/spec/replicas").is_null() {
@@ -261,7 +263,7 @@ impl Inspector<'_> {
         let runs_jobs = purpose != Purpose::Rollback
             && !adopting
             && last_good.is_none_or(|good| good.content != bundle.content_digest());
-        let services = self.service_selectors();
+        let services = self.services();
         let manifests = bundle.manifests.iter().map(async |manifest| {
             let id = manifest.id();
             let part = if id.is_stateful_set() {

@@ -33,7 +33,7 @@ pub async fn can_start(home: Namespace<'_>, id: &ObjectId, owner: &Value) -> Res
             _ => Ok(()),
         }
     };
-    let uses = needs::uses(owner.at("/spec/template/spec"));
+    let uses = needs::uses(owner);
     let (admitted, present) =
         futures::join!(admitted, join_all(uses.iter().map(|(object, usage)| require(home, object, usage, id))));
     refusals_first([admitted].into_iter().chain(present)).map(drop)
@@ -75,12 +75,13 @@ impl Inspector<'_> {
         owners: &[(ObjectId, Value)],
         findings: &Findings,
     ) -> Result<Vec<ObjectId>, Snag> {
-        // A Job or another controller's resource may make what is missing, and can only once the plan has begun.
-        let provides = findings.jobs.iter().any(|job| job.before)
-            || findings
-                .objects
-                .iter()
-                .any(|it| it.object.group().contains('.') && !it.object.group().ends_with(".k8s.io"));
+        // A new Job or another controller's new resource may make what is missing, and can only once the plan has begun.
+        let is_custom =
+            |group: &str| group.contains('.') && !group.ends_with(".k8s.io") && group != "monitoring.coreos.com";
+        let is_new = |job: &str| !self.request.journal.inventory.contains(&ObjectId::new("batch/v1", "Job", job));
+        let provides =
+            findings.jobs.iter().any(|job| job.before && (is_new(&job.name) || self.request.journal.change.is_some()))
+                || findings.objects.iter().any(|it| it.live.is_none() && is_custom(it.object.group()));
         let checks = owners.iter().map(async |(id, owner)| {
             let (admitted, present) = futures::join!(self.admit_pod(id, owner), self.check_needs(id, owner));
             let proven = match (admitted?, present) {
@@ -108,9 +109,7 @@ impl Inspector<'_> {
 
     async fn check_needs(&self, id: &ObjectId, owner: &Value) -> Result<(), Snag> {
         let bundle = self.intent.bundle;
-        for (object, mut usage) in
-            needs::uses(owner.at("/spec/template/spec")).into_iter().filter(|(_, it)| it.required)
-        {
+        for (object, mut usage) in needs::uses(owner).into_iter().filter(|(_, it)| it.required) {
             if let Some(manifest) = bundle.manifests.iter().find(|it| *it.id() == object) {
                 satisfies(Some(&manifest.value()), &object, &usage, id)?;
             } else if let Some(secret) =

@@ -7,7 +7,7 @@ use ballast_core::{
     findings::{Growth, SetChange},
     id::ObjectId,
     member::{
-        assess::{Evidence, assess, live_replicas},
+        assess::{Evidence, Service, assess, live_replicas},
         desired::desired,
         diff::{REQUESTED_SIZE, differences, immutable_fields, requested_size},
         disruption::{self, Group},
@@ -18,7 +18,6 @@ use ballast_core::{
         view::Set,
     },
     outcome::{FailureReason, WaitReason},
-    selector::Labels,
 };
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -30,12 +29,17 @@ use crate::cluster::{Propagation, Write};
 const MOST_REPLICAS: u32 = 10_000;
 
 impl Inspector<'_> {
-    pub(super) fn service_selectors(&self) -> Vec<Labels> {
-        let services = self.intent.bundle.manifests.iter().filter(|it| it.id().is("", "Service"));
-        services.map(|service| service.value().labels("/spec/selector")).collect()
+    pub(super) fn services(&self) -> Vec<Service> {
+        let selector = |service: &Value| service.labels("/spec/selector");
+        let service = |it: &Manifest| Service {
+            id: it.id().clone(),
+            live: self.live.get(it.id()).map(selector),
+            next: selector(&it.value()),
+        };
+        self.intent.bundle.manifests.iter().filter(|it| it.id().is("", "Service")).map(|it| service(it)).collect()
     }
 
-    pub(super) async fn set(&self, manifest: &Manifest, services: &[Labels]) -> Result<Part, Snag> {
+    pub(super) async fn set(&self, manifest: &Manifest, services: &[Service]) -> Result<Part, Snag> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
         let pods = self.agent.cache.pods(&self.workload.namespace, &id.name);
         let mut object = desired(manifest, live, self.intent);
@@ -190,6 +194,9 @@ impl Inspector<'_> {
             added.for_each(|id| budgets.retain(|budget| budget.name() != id.name));
         }
         for manifest in self.intent.bundle.manifests.iter().filter(|it| is_budget(it.id())) {
+            if self.intent.rollback && self.live.contains_key(manifest.id()) {
+                continue;
+            }
             let mut budget = manifest.value();
             let live = budgets.extract_if(.., |live| live.name() == manifest.id().name).next();
             budget.put("/status", live.map(|mut live| live["status"].take()));

@@ -1,6 +1,7 @@
 //! Hooks: taking a pod out of its Services, waiting for it to drain, and waiting for its replacement to catch up.
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
@@ -19,6 +20,7 @@ use ballast_core::{
     selector::Labels,
 };
 use futures::FutureExt;
+use jiff::Timestamp;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -36,6 +38,22 @@ pub struct Checks {
     after_start: HashMap<Uid, Checking>,
     /// With the name of each pod.
     before_stop: HashMap<Uid, (String, Checking)>,
+}
+
+impl Checks {
+    /// Draining may fail a pod's readiness probe. That is the change's own doing, and no reason to give it up.
+    pub fn as_if_serving<'a>(&self, sets: &'a [Running]) -> Cow<'a, [Running]> {
+        if self.before_stop.is_empty() {
+            return sets.into();
+        }
+        let mut sets = sets.to_vec();
+        for pod in
+            sets.iter_mut().flat_map(|it| it.pods.values_mut()).filter(|pod| self.before_stop.contains_key(&pod.uid))
+        {
+            *pod = Pod { ready: true, since: Timestamp::UNIX_EPOCH, trouble: None, ..Pod::clone(pod) }.into();
+        }
+        sets.into()
+    }
 }
 
 /// Checks run beside the target's task, since one may take minutes.
@@ -87,9 +105,13 @@ impl<'a> Executor<'a> {
             return Ok(());
         }
         let current = sets.iter().flat_map(|running| running.members().filter(|pod| !running.set.is_stale(pod)));
-        let pods: Vec<_> = current.filter(|pod| !self.change.before.contains(&pod.uid) && !pod.terminating).collect();
-        let present = |uid: &Uid| pods.iter().any(|pod| pod.uid == *uid);
-        self.run.checks.after_start.retain(|uid, checking| present(uid) || matches!(checking, Checking::Passed));
+        let none = BTreeSet::new();
+        let pods: Vec<_> = current.filter(|pod| self.rules(&none).checks(pod) && !pod.terminating).collect();
+        let present: BTreeSet<&Uid> = pods.iter().map(|pod| &pod.uid).collect();
+        self.run
+            .checks
+            .after_start
+            .retain(|uid, checking| present.contains(uid) || matches!(checking, Checking::Passed));
         for pod in pods.into_iter().filter(|pod| pod.ready) {
             if !self.run.checks.after_start.contains_key(&pod.uid) {
                 // The cache keeps no labels.

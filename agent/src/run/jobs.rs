@@ -15,6 +15,7 @@ use ballast_core::{
     },
     outcome::{FailureReason, WaitReason},
 };
+use serde_json::json;
 
 use super::Executor;
 use crate::cluster::{Propagation, Write};
@@ -33,6 +34,9 @@ impl Executor<'_> {
                     let limit = self.change.policy.pod_timeout.max(own_limit.unwrap_or_default());
                     let deadline = after(began.unwrap_or(self.since(lane)), limit);
                     if self.now >= deadline {
+                        // It must not run on against whatever the rollback restores.
+                        let suspension = json!({"metadata": {"uid": binding(&live).uid}, "spec": {"suspend": true}});
+                        self.home().patch(&id, &suspension, Write::Real).await?;
                         return Err(FailureReason::HookFailed
                             .because(format!("it did not finish within {limit:?}"))
                             .on(id)

@@ -182,7 +182,7 @@ impl<'a> Executor<'a> {
             Step::ReplacePods { set } => self.replace_pods(shard, set, &BTreeSet::new()).await,
             Step::RunJob { name } => self.run_job(lane, name).await,
             Step::AwaitDeployment { name } => self.await_deployment(lane, name).await,
-            Step::Settle => self.settle().await,
+            Step::Settle => self.settle(lane).await,
             Step::Release { object, live } => self.release(object, live).await,
             Step::Delete { object, live } => self.delete(object, live).await,
         }
@@ -206,10 +206,10 @@ impl<'a> Executor<'a> {
             if let Some(deadline) = health::judge(running, trial)? {
                 self.wake_at(deadline);
             }
-            if let Some(pod) = health::overdue_pod(running) {
+            if let Some((pod, what)) = health::overdue_pod(running) {
                 let since = self.run.missing_since.get(&pod).copied().unwrap_or(self.now);
                 if self.now >= trial.deadline(since) {
-                    return Err(health::timed_out("Kubernetes did not make the pod", trial).on(pod).into());
+                    return Err(health::timed_out(what, trial).on(pod).into());
                 }
                 self.wake_at(trial.deadline(since));
                 missing.insert(pod, since);

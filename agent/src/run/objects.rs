@@ -176,6 +176,6 @@ impl Executor<'_> {
         let pods: Vec<Value> = self.home().list("v1", "Pod", "").await?;
         let runs =
             |pod: &Value| !pod.is_terminating() && !matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
-        Ok(pods.iter().any(|pod| runs(pod) && needs::refers_to(&pod["spec"], id)))
+        Ok(pods.iter().any(|pod| runs(pod) && needs::refers_to(pod, id)))
     }
 }

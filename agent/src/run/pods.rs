@@ -1,6 +1,9 @@
 //! The steps that stop pods or wait for them. [`roll`] decides; this file checks that its facts are fresh, and acts.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use ballast_core::{
     id::{Digest, ObjectId, Uid},
@@ -24,6 +27,8 @@ use crate::{
     inspect::can_start,
 };
 
+const FRESH: Duration = Duration::from_millis(250);
+
 pub struct Settling {
     /// When every pod was first Ready, and since when they all have been.
     first: Timestamp,
@@ -35,12 +40,14 @@ pub struct Settling {
 type Decision<'a> = &'a (dyn Fn(&[Running], &Running, Rules) -> Result<Move, Snag> + Sync);
 
 impl Executor<'_> {
-    fn rules<'r>(&'r self, due: &'r BTreeSet<Uid>) -> Rules<'r> {
+    pub(super) fn rules<'r>(&'r self, due: &'r BTreeSet<Uid>) -> Rules<'r> {
         Rules {
             now: self.now,
             started: self.change.started,
             before: &self.change.before,
             rollback: self.change.is_rolling_back(),
+            recovering: self.change.recovering,
+            first: self.journal.value.last_good.is_none(),
             brake: self.brake.as_ref().or(self.truce.as_ref()),
             due,
             proven: &self.run.checks.proven,
@@ -57,6 +64,7 @@ impl Executor<'_> {
         decision: Decision<'_>,
     ) -> Result<Move, Snag> {
         let decide = |sets: &[Running]| {
+            let sets = &self.run.checks.as_if_serving(sets);
             let target = sets.iter().find(|running| running.set.name == name);
             decision(sets, target.ok_or_else(|| Snag::Moved(ObjectId::stateful_set(name)))?, self.rules(due))
         };
@@ -71,7 +79,12 @@ impl Executor<'_> {
             let id = ObjectId::stateful_set(set);
             let can_return =
                 async { if returns { can_start(self.home(), &id, &self.body(&id)?).await } else { Ok(()) } };
-            let (sets, live, ()) = tokio::try_join!(self.refresh(sets), self.unchanged(&id), can_return)?;
+            let began = Instant::now();
+            let (mut sets, mut live, ()) = tokio::try_join!(self.refresh(sets), self.unchanged(&id), can_return)?;
+            // Webhooks can take seconds over the dry run, and the last look must be the latest.
+            if began.elapsed() > FRESH {
+                (sets, live) = tokio::try_join!(self.refresh(sets), self.unchanged(&id))?;
+            }
             let stale = || {
                 WaitReason::Progressing.because("the cluster has changed since it was last seen").on(&id).with_backoff()
             };
@@ -200,7 +213,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    pub(super) async fn settle(&mut self) -> Result<(), Snag> {
+    pub(super) async fn settle(&mut self, lane: usize) -> Result<(), Snag> {
         let names: Vec<String> = self.run.inspection.findings.sets.iter().map(|set| set.name.clone()).collect();
         let sets = self.observe(&names).await?;
         let settle = self.change.policy.settle;
@@ -214,6 +227,10 @@ impl Executor<'_> {
             let since = self.steady_since(&sets)?;
             if self.now < after(since, settle) {
                 return Err(WaitReason::Settling.because("a pod was unready for a moment").with_backoff());
+            }
+            let findings = self.run.inspection.findings.clone();
+            for deployment in findings.objects.iter().filter(|it| it.object.is("apps", "Deployment")) {
+                self.await_deployment(lane, &deployment.object.name).await?;
             }
         }
         Ok(())

@@ -40,6 +40,8 @@ impl Executor<'_> {
         let created = drive(self.agent, self.journal, name, true).await?.ok_or_else(|| Snag::Moved(id.clone()))?;
         self.remember(&id, &created);
         self.run.unwritten.remove(name);
+        // Its pods have deadlines from now on, and no watch need have more to show.
+        self.wake_at(self.now);
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use ballast_core::{
         snag::Snag,
         view::binding,
     },
-    outcome::WaitReason,
+    outcome::{FailureReason, WaitReason},
 };
 use serde_json::json;
 
@@ -55,12 +55,28 @@ impl Executor<'_> {
             }
             growing.get_or_insert((id, &growth.size));
         }
-        if !due.is_empty() {
-            self.got_further(lane);
-            self.replace_pods(shard, set, &due).await?;
-        }
         let Some((id, size)) = growing else { return Ok(()) };
         self.wake_at(trial.deadline(since));
+        if !due.is_empty()
+            && let Err(snag) = self.replace_pods(shard, set, &due).await
+        {
+            match &snag {
+                Snag::Wait(wait, _)
+                    if ![WaitReason::DisruptionBudget, WaitReason::Progressing].contains(&wait.reason) =>
+                {
+                    self.got_further(lane)
+                }
+                // Preflight could not know of this restart, so nothing has shown that it can ever happen.
+                Snag::Wait(wait, _) if self.now >= trial.deadline(since) => {
+                    return Err(FailureReason::VolumeResizeFailed
+                        .because(format!("its pod must restart, and could not: {wait}"))
+                        .on(id)
+                        .into());
+                }
+                Snag::Wait(..) | Snag::Fail(_) | Snag::Transient(_) | Snag::Moved(_) => {}
+            }
+            return Err(snag);
+        }
         Err(WaitReason::Progressing.because(format!("it is growing to {size}")).on(id).with_backoff())
     }
 }

@@ -6,8 +6,8 @@ use ballast_core::{
     findings::{Purpose, SetChange},
     id::ObjectId,
     member::{
-        health::after,
-        journal::{Change, Journal, State},
+        health::{self, after},
+        journal::{Change, Journal, State, set_names},
         snag::Snag,
     },
     outcome::{Failure, Wait, WaitReason},
@@ -159,7 +159,16 @@ impl Target {
             _ => Aim::Run(&change.bundle),
         };
         let inspection =
-            inspect(&self.agent, Request { journal, attempt: &change.attempt, aim, policy: &change.policy }).await?;
+            inspect(&self.agent, Request { journal, attempt: &change.attempt, aim, policy: &change.policy }).await;
+        // A pod that the change has broken must not go unnoticed while the inspection waits for something else.
+        if matches!(&inspection, Err(Snag::Wait(wait, _)) if wait.reason != WaitReason::Held)
+            && !change.is_rolling_back()
+        {
+            for running in set_names(&change.bundle).filter_map(|name| self.agent.cache.running(&self.workload, name)) {
+                health::judge(&running, change.trial(now))?;
+            }
+        }
+        let inspection = inspection?;
         let plan = plan(&inspection.findings, &change.policy);
         if !plan.risks.is_empty() && !change.approved {
             return Err(WaitReason::Approval.because(plan.risks.join("; ")).until_change());

@@ -1,6 +1,6 @@
 //! When to look again at something that did not get done.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use backon::ExponentialBackoff;
 use ballast_core::{
@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use crate::cluster::backoff;
 
 #[derive(Default)]
-pub struct Pacing(Option<ExponentialBackoff>);
+pub struct Pacing(Option<(Instant, ExponentialBackoff)>);
 
 impl Pacing {
     pub fn is_fresh(&self) -> bool {
@@ -31,8 +31,10 @@ impl Pacing {
             Snag::Wait(_, Recheck::OnChange) => None,
             Snag::Wait(_, Recheck::At(time)) => Some(*time),
             Snag::Wait(_, Recheck::Backoff) | Snag::Fail(_) | Snag::Transient(_) | Snag::Moved(_) => {
-                let delays = self.0.get_or_insert_with(|| backoff(Duration::from_millis(25), Duration::from_secs(5)));
-                Some(after(Timestamp::now(), delays.next()?))
+                let fresh = || (Instant::now(), backoff(Duration::from_millis(25), Duration::from_secs(2)));
+                let (began, delays) = self.0.get_or_insert_with(fresh);
+                // An inspection is many requests, and what has stood for long is unlikely to go in the next second.
+                Some(after(Timestamp::now(), delays.next()?.max(began.elapsed() / 10).min(Duration::from_mins(1))))
             }
         }
     }

@@ -18,6 +18,7 @@ use crate::{
     selector::{Labels, Selector},
 };
 
+const CLASS: &str = "/spec/storageClassName";
 const TEMPLATE_LABELS: &str = "/spec/template/metadata/labels";
 pub const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
 pub const WHEN_DELETED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted";
@@ -32,9 +33,16 @@ pub struct Evidence<'a> {
     pub pods: &'a Pods,
     /// Those of `next`'s claims that exist.
     pub claims: &'a BTreeMap<String, Value>,
-    /// The selectors of the revision's Services.
-    pub services: &'a [Labels],
+    pub services: &'a [Service],
     pub shard_label: Option<&'a str>,
+}
+
+/// One of the revision's Services, with its selector now and afterwards.
+#[derive(Debug)]
+pub struct Service {
+    pub id: ObjectId,
+    pub live: Option<Labels>,
+    pub next: Labels,
 }
 
 #[derive(Debug)]
@@ -110,6 +118,16 @@ pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
                 Some(claim) if finding.growth.iter().any(|it| it.claim == name) => {
                     demand.add_storage(claim, Quantity((size.0 - requested_size(claim).0).max(0)), false);
                 }
+                Some(claim)
+                    if finding.differs()
+                        && claim.text("/status/phase") == Some("Pending")
+                        && has_other_class(claim, template) =>
+                {
+                    let message = "it was never bound, and asks for another class than its template; delete it, or its pod cannot start";
+                    return Err(FailureReason::UnsafeChange
+                        .because(message)
+                        .on(ObjectId::core("PersistentVolumeClaim", &name)));
+                }
                 Some(claim) => notes.extend(mismatch(claim, template)),
             }
         }
@@ -119,21 +137,30 @@ pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
 }
 
 /// The new labels that the set's selector, or a Service in front of it, will ask of the pods that run now.
-fn gained_labels(live: &Value, next: &Value, selector: &Selector, services: &[Labels]) -> Result<Labels, Failure> {
-    let (mut carried, wanted) = (live.labels(TEMPLATE_LABELS), next.labels(TEMPLATE_LABELS));
-    let in_front = services.iter().filter(|service| service.iter().all(|(key, value)| wanted.get(key) == Some(value)));
-    let asked = selector.keys().chain(in_front.flat_map(Labels::keys));
+fn gained_labels(live: &Value, next: &Value, selector: &Selector, services: &[Service]) -> Result<Labels, Failure> {
+    let selects = |selector: &Labels, labels: &Labels| {
+        !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+    };
+    let (before, wanted) = (live.labels(TEMPLATE_LABELS), next.labels(TEMPLATE_LABELS));
+    let mut in_front = services.iter().filter(|service| selects(&service.next, &wanted));
+    let asked = selector.keys().chain(in_front.clone().flat_map(|service| service.next.keys()));
     let gained: Labels = asked
-        .filter(|key| !carried.contains_key(*key))
+        .filter(|key| !before.contains_key(*key))
         .filter_map(|key| Some((key.clone(), wanted.get(key)?.clone())))
         .collect();
-    carried.extend(gained.clone());
-    if selector.matches(&carried) {
-        return Ok(gained);
-    }
-    let message =
-        "the running pods cannot match both the old selector and the new; it may gain or lose labels, not change one";
-    Err(FailureReason::UnsafeChange.because(message).on(ObjectId::stateful_set(next.name())).at("spec.selector"))
+    let carried: Labels = before.clone().into_iter().chain(gained.clone()).collect();
+
+    let serves_now = |service: &Service| service.live.as_ref().is_some_and(|live| selects(live, &before));
+    let refused = if selector.matches(&carried) {
+        in_front
+            .find(|service| serves_now(service) && !selects(&service.next, &carried))
+            .map(|service| service.id.clone())
+    } else {
+        Some(ObjectId::stateful_set(next.name()))
+    };
+    let message = "the running pods would no longer match it; a selector may gain or lose labels, not change one";
+    refused
+        .map_or(Ok(gained), |object| Err(FailureReason::UnsafeChange.because(message).on(object).at("spec.selector")))
 }
 
 /// The claims that have yet to reach the size of a template that grows.
@@ -162,11 +189,14 @@ pub fn capacity(claim: &Value) -> Quantity {
     Quantity::from_json(claim.at("/status/capacity/storage")).unwrap_or_default()
 }
 
+fn has_other_class(claim: &Value, template: &Value) -> bool {
+    template.text(CLASS).is_some_and(|class| claim.text(CLASS) != Some(class))
+}
+
 fn mismatch(claim: &Value, template: &Value) -> Option<String> {
-    const CLASS: &str = "/spec/storageClassName";
     let field = if requested_size(claim) != requested_size(template) {
         REQUESTED_SIZE
-    } else if template.text(CLASS).is_some_and(|class| claim.text(CLASS) != Some(class)) {
+    } else if has_other_class(claim, template) {
         CLASS
     } else {
         return None;

@@ -1,52 +1,24 @@
 //! From a manifest to the object that is applied.
 
-use std::collections::HashMap;
-
 use serde_json::{Value, json};
 
 use super::{
+    configuration::Configuration,
     json::{Object, child},
-    marks, needs,
+    marks,
     view::own_strategy,
 };
 use crate::{
     bundle::{Bundle, Manifest},
-    id::{Digest, ObjectId, WorkloadKey},
+    id::WorkloadKey,
 };
-
-/// The digest of each ConfigMap and Secret of a bundle whose change restarts the pods that use it.
-#[derive(Debug, Default)]
-pub struct Configuration(HashMap<ObjectId, Digest>);
-
-impl Configuration {
-    pub fn of(bundle: &Bundle) -> Self {
-        let maps = bundle.manifests.iter().filter(|it| it.id().is("", "ConfigMap")).filter_map(|manifest| {
-            let map = manifest.value();
-            let content: Vec<_> = map.entries("/data").chain(map.entries("/binaryData")).collect();
-            (map.annotation(marks::RESTART) != Some("false"))
-                .then(|| (manifest.id().clone(), Digest::of_json(&content)))
-        });
-        let secrets = bundle
-            .secrets
-            .iter()
-            .filter_map(|secret| Some((ObjectId::core("Secret", &secret.name), Digest::of(secret.restart.as_ref()?))));
-        Self(maps.chain(secrets).collect())
-    }
-
-    fn stamp(&self, owner: &Value, restart: Option<&str>) -> String {
-        let used = needs::uses(owner.at("/spec/template/spec"));
-        let digests: Vec<_> = used.keys().filter_map(|object| self.0.get(object)).collect();
-        Digest::of_json(&(digests, restart)).to_string()
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Intent<'a> {
     pub workload: &'a WorkloadKey,
     pub bundle: &'a Bundle,
     pub configuration: &'a Configuration,
-    /// What pods are running with that Ballast meets for the first time.
-    pub found: &'a Configuration,
+    pub running: &'a Configuration,
     pub rollback: bool,
 }
 
@@ -64,7 +36,7 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
         if let Some(live) = live.filter(|_| object.at("/spec/replicas").is_null()) {
             object.put("/spec/replicas", live.at("/spec/replicas").clone());
         }
-        stamp_configuration(&mut object, live, intent);
+        intent.configuration.stamp(&mut object, live, intent.running, intent.bundle.restart.as_deref());
         name_account(&mut object, live);
     }
     if id.is_stateful_set() {
@@ -80,21 +52,6 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
 pub fn mark_owned(object: &mut Value, workload: &WorkloadKey) {
     object.put(&child("/metadata/labels", marks::WORKLOAD), &*workload.name);
     object.put(&child("/metadata/labels", marks::NAMESPACE), &*workload.namespace);
-}
-
-/// The pod template is touched only once the configuration differs from what the pods first had. So adoption restarts
-/// nothing, and a rollback gives the very template that the untouched pods still run.
-fn stamp_configuration(object: &mut Value, live: Option<&Value>, intent: Intent) {
-    let restart = intent.bundle.restart.as_deref();
-    let stamp = intent.configuration.stamp(object, restart);
-    let baseline = match live {
-        Some(live) => live.annotation(marks::BASELINE).map_or_else(|| intent.found.stamp(live, restart), String::from),
-        None => stamp.clone(),
-    };
-    let differing = (stamp != baseline).then_some(stamp);
-    object.put(&child("/spec/template/metadata/annotations", marks::CONFIG), differing);
-    object.annotate(marks::BASELINE, baseline);
-    object.annotate(marks::RESTARTED, restart);
 }
 
 /// Kubernetes fills in each of the account's two fields from the other, so one that a manifest drops would come back.

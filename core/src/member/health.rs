@@ -13,6 +13,8 @@ use crate::{
 /// Restarts that make a crash loop. A first install gets more: databases often crash until their peers exist.
 const RESTARTS_IN_UPDATE: u32 = 2;
 const RESTARTS_IN_INSTALL: u32 = 5;
+/// An image has this part of `podTimeout` to be pulled after all: by default 30 s, in which a kubelet tries three times.
+const PULL_SHARE: u32 = 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Trial<'a> {
@@ -21,6 +23,7 @@ pub struct Trial<'a> {
     pub started: Timestamp,
     pub before: &'a BTreeSet<Uid>,
     pub install: bool,
+    pub rollback: bool,
     /// The change follows one that failed, so it also answers for the pods that it found.
     pub recovering: bool,
     pub pod_timeout: Duration,
@@ -52,9 +55,13 @@ pub fn judge(running: &Running, trial: Trial) -> Result<Option<Timestamp>, Failu
         let restarts = if trial.install { RESTARTS_IN_INSTALL } else { RESTARTS_IN_UPDATE };
         match pod.trouble.as_deref() {
             Some(trouble) => {
-                // An unschedulable pod gets its full time, since a node may be on its way.
-                let hopeless = trouble.reason == FailureReason::ImagePullFailed || trouble.restarts >= restarts;
-                if overdue || (new && hopeless) {
+                // A registry may only have stumbled, and an unschedulable pod's node may be on its way.
+                let pull = (trouble.reason == FailureReason::ImagePullFailed)
+                    .then(|| after(pod.since, trial.pod_timeout / PULL_SHARE));
+                next = next.into_iter().chain(pull.filter(|time| trial.now < *time)).min();
+                let hopeless = pull.map_or(trouble.restarts >= restarts, |time| trial.now >= time);
+                // Nothing comes after a rollback, so there is nothing to gain by giving up on it early.
+                if overdue || (new && hopeless && !trial.rollback) {
                     return Err(trouble.reason.because(&trouble.message).on(pod.id()));
                 }
             }
@@ -70,11 +77,20 @@ pub fn timed_out(what: &str, trial: Trial) -> Failure {
     FailureReason::ReadyTimeout.because(format!("{what} within podTimeout ({:?})", trial.pod_timeout))
 }
 
-/// A pod that Kubernetes should be making now, and has not.
-pub fn overdue_pod(running: &Running) -> Option<ObjectId> {
+/// A pod that the change cannot wait for without end, and what it will have failed to do.
+pub fn overdue_pod(running: &Running) -> Option<(ObjectId, &'static str)> {
+    let id = |ordinal| ObjectId::core("Pod", &format!("{}-{ordinal}", running.set.name));
     let waits_for = |pod: &Pod| running.set.lacks_volume(pod) || (running.set.ordered && !pod.is_up());
-    let (ordinal, pod) = running.slots().find(|(_, pod)| pod.is_none_or(|pod| waits_for(pod)))?;
-    pod.is_none().then(|| ObjectId::core("Pod", &format!("{}-{ordinal}", running.set.name)))
+    let mut slots = running.slots();
+    match slots.find(|(_, pod)| pod.is_none_or(|pod| waits_for(pod)))? {
+        (ordinal, None) => Some((id(ordinal), "Kubernetes did not make the pod")),
+        // Kubernetes replaces no pod above this one until it stops, and it may not stop while one of them is down.
+        (_, Some(pod)) if pod.is_up() => {
+            let (ordinal, _) = slots.find(|(_, pod)| !pod.is_some_and(|pod| pod.is_up()))?;
+            Some((id(ordinal), "the pod cannot be replaced while a lower one lacks a new volume, and was not back"))
+        }
+        (_, Some(_)) => None,
+    }
 }
 
 /// Why a workload that has settled is not Ready now. Each set comes with its name, and is None if it is missing.

@@ -14,7 +14,7 @@ use crate::{
     bundle::Bundle,
     findings::{Findings, Purpose},
     id::{Attempt, Digest, ObjectId, PermitId, Uid, WorkloadKey},
-    link::{Assignment, Hold, OnCreateFailure, OnUpdateFailure, Policy},
+    link::{Assignment, Goal, Hold, OnCreateFailure, OnUpdateFailure, Policy},
     outcome::{Aftermath, Failure, FailureReason},
     selector::Labels,
 };
@@ -43,7 +43,7 @@ pub struct Settled {
     /// None for what Ballast found running.
     pub attempt: Option<Attempt>,
     pub bundle: Arc<Bundle>,
-    /// The digests of the revision. `bundle` may have gained live Secret values since.
+    /// The digests of the revision. `bundle` may since have gained what a later change found live.
     pub digest: Digest,
     pub content: Digest,
 }
@@ -105,6 +105,7 @@ impl Change {
             started: self.started,
             before: &self.before,
             install: self.purpose == Purpose::Install,
+            rollback: self.is_rolling_back(),
             recovering: self.recovering,
             pod_timeout: self.policy.pod_timeout,
         }
@@ -163,14 +164,8 @@ impl Journal {
             let content = bundle.content_digest();
             self.last_good =
                 Some(Settled { attempt: None, bundle: found.clone().into(), digest: Digest::default(), content });
-        } else if let Some(good) = &mut self.last_good {
-            for live in found.secrets.iter().filter(|secret| secret.overwrite) {
-                if !good.bundle.secrets.iter().any(|it| it.name == live.name && it.overwrite) {
-                    let secrets = &mut Arc::make_mut(&mut good.bundle).secrets;
-                    secrets.retain(|it| it.name != live.name);
-                    secrets.push(crate::bundle::Secret { version: None, restart: None, ..(**live).clone() }.into());
-                }
-            }
+        } else {
+            self.remember(found, recovering);
         }
         self.permit = assignment.grant.as_ref().map(|grant| grant.permit);
         self.inventory.extend(objects(&bundle));
@@ -193,12 +188,32 @@ impl Journal {
         });
     }
 
+    /// Adds to the last good revision what a rollback must put back, though no revision ever had it.
+    fn remember(&mut self, found: &Bundle, recovering: bool) {
+        let Some(good) = &mut self.last_good else { return };
+        let mut bundle = Bundle::clone(&good.bundle);
+        // What is about to be adopted ran before this change, so it is not the change's to remove.
+        let listed: BTreeSet<ObjectId> = objects(&bundle).collect();
+        let adopted =
+            found.manifests.iter().filter(|it| !self.inventory.contains(it.id()) && !listed.contains(it.id()));
+        bundle.manifests.extend(adopted.cloned());
+        for live in found.secrets.iter().filter(|secret| secret.overwrite) {
+            let known = bundle.secrets.extract_if(.., |it| it.name == live.name).next().filter(|it| it.overwrite);
+            // After a change that did not settle, the live values are that change's.
+            bundle.secrets.push(known.filter(|_| recovering).unwrap_or_else(|| live.clone()));
+        }
+        if bundle != *good.bundle {
+            good.bundle = bundle.into();
+        }
+    }
+
     /// Takes what the hub may change in mid-course, so that it holds through a restart with no hub.
     pub fn follow(&mut self, assignment: &Assignment) {
         let Some(change) = self.change.as_mut().filter(|change| !matches!(change.state, State::Failed(..))) else {
             return;
         };
-        change.paused = assignment.paused;
+        // A workload that is being deleted rolls no further, though its removal may have to wait.
+        change.paused = assignment.paused || (assignment.goal == Goal::Delete && change.purpose != Purpose::Removal);
         if change.attempt == assignment.attempt {
             change.approved = assignment.approved;
             change.policy = assignment.policy.clone();

@@ -16,10 +16,12 @@ pub const RESTART: &str = "ballast.dev/restart";
 
 /// The manifest's own update strategy, as JSON, to be given back when the set leaves.
 pub const STRATEGY: &str = "ballast.dev/update-strategy";
-/// The digest of the configuration that a set's pods had when Ballast first made or met them.
-pub const BASELINE: &str = "ballast.dev/config-baseline";
-/// On a pod template, once the configuration differs from the baseline. Changing it makes every pod stale.
+/// The digests of the configuration that a set's pods first had, and should have now.
+pub const CONFIG_SEEN: &str = "ballast.dev/config-seen";
+/// On a pod template, while those two differ. Changing it makes every pod stale.
 pub const CONFIG: &str = "ballast.dev/config";
+/// On a Secret: the hub's copy that its values last came from.
+pub const VERSION: &str = "ballast.dev/version";
 /// The last requests to restart and to recreate that a set has seen.
 pub const RESTARTED: &str = "ballast.dev/restarted";
 pub const RECREATED: &str = "ballast.dev/recreated";

@@ -1,13 +1,14 @@
 //! A member's decisions. The agent reads, asks one of these, and makes the one write that it names.
 //!
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
-//! - Preflight: [`bounds`], [`ownership`], [`desired`], [`secrets`], [`diff`], [`assess`], [`needs`], [`quota`],
+//! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`], [`needs`], [`quota`],
 //!   [`disruption`].
 //! - Starting and ending a change: [`permit`], [`journal`].
 //! - Running one: [`cursor`], [`roll`], [`health`], [`recreate`], [`growth`], [`jobs`].
 
 pub mod assess;
 pub mod bounds;
+pub mod configuration;
 pub mod cursor;
 pub mod desired;
 pub mod diff;

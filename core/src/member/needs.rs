@@ -19,7 +19,9 @@ pub struct Use {
     pub keys: BTreeSet<String>,
 }
 
-pub fn uses(pod_spec: &Value) -> BTreeMap<ObjectId, Use> {
+/// Of a pod, or of the pods that an object makes.
+pub fn uses(owner: &Value) -> BTreeMap<ObjectId, Use> {
+    let pod_spec = pod_spec(owner);
     let mut uses = BTreeMap::<ObjectId, Use>::new();
     let mut add = |kind: &str, reference: &Value, name_field: &str| {
         let Some(name) = reference[name_field].as_str() else { return };
@@ -30,7 +32,7 @@ pub fn uses(pod_spec: &Value) -> BTreeMap<ObjectId, Use> {
             entry.keys.extend(keyed.filter_map(|item| item.text("/key")).map(String::from));
         }
     };
-    for volume in pod_spec.items("/volumes") {
+    for volume in own_volumes(owner) {
         add("Secret", &volume["secret"], "secretName");
         add("ConfigMap", &volume["configMap"], "name");
         add("PersistentVolumeClaim", &volume["persistentVolumeClaim"], "claimName");
@@ -52,13 +54,25 @@ pub fn uses(pod_spec: &Value) -> BTreeMap<ObjectId, Use> {
     uses
 }
 
+fn pod_spec(owner: &Value) -> &Value {
+    let places = ["/spec/template/spec", "/spec/jobTemplate/spec/template/spec"];
+    places.iter().find_map(|place| owner.pointer(place)).unwrap_or(&owner["spec"])
+}
+
+/// A claim template takes the place of the volume of its name, which some charts declare all the same.
+fn own_volumes(owner: &Value) -> impl Iterator<Item = &Value> {
+    let shadowed =
+        |volume: &Value| owner.items("/spec/volumeClaimTemplates").iter().any(|it| volume["name"] == it.name());
+    pod_spec(owner).items("/volumes").iter().filter(move |volume| !shadowed(volume))
+}
+
 pub fn has_key(object: &Value, key: &str) -> bool {
     ["data", "binaryData"].iter().any(|field| !object[field][key].is_null())
 }
 
-pub fn refers_to(pod_spec: &Value, object: &ObjectId) -> bool {
-    uses(pod_spec).contains_key(object)
-        || (object.is("", "ServiceAccount") && pod_spec["serviceAccountName"] == object.name)
+pub fn refers_to(owner: &Value, object: &ObjectId) -> bool {
+    uses(owner).contains_key(object)
+        || (object.is("", "ServiceAccount") && pod_spec(owner)["serviceAccountName"] == object.name)
 }
 
 /// A pod as the object's controller would make it.
@@ -84,10 +98,7 @@ pub fn sample_pod(owner: &Value) -> Value {
     let claimed = set.claim_templates.iter().map(
         |template| json!({"name": template, "persistentVolumeClaim": {"claimName": set.claim(template, ordinal)}}),
     );
-    let own =
-        pod.items("/spec/volumes").iter().filter(|it| !set.claim_templates.iter().any(|name| it["name"] == *name));
-    let volumes: Vec<Value> = claimed.chain(own.cloned()).collect();
-    pod.put("/spec/volumes", volumes);
+    pod.put("/spec/volumes", claimed.chain(own_volumes(owner).cloned()).collect::<Value>());
     pod
 }
 

@@ -12,7 +12,7 @@ use super::{
     json::Object,
     ownership::{fill, foreign_metadata},
     snag::Snag,
-    view::{Pod, Pods, Set, binding},
+    view::{Pod, Pods, Running, Set, binding},
 };
 use crate::{
     findings::Binding,
@@ -58,6 +58,15 @@ impl Recreation {
         let wait = |message| WaitReason::Progressing.because(message).on(set.id());
         if !set.observed || pods.values().any(|pod| pod.owner.as_ref() != Some(&set.uid)) {
             return Err(wait("it has not adopted all of its pods yet").with_backoff());
+        }
+        // Pods gain a volume from the lowest up, and none that serves may stop while one above it is down.
+        let running = Running { set: set.clone().into(), pods: pods.clone() };
+        let next = Set::of(replacement);
+        let mut above =
+            running.slots().skip_while(|(_, pod)| !pod.is_some_and(|pod| pod.is_up() && next.lacks_volume(pod)));
+        if let Some((ordinal, _)) = above.find(|(_, pod)| !pod.is_some_and(|pod| pod.is_up())) {
+            let wait = WaitReason::PeerUnready.because("a volume is added only with every pod Ready");
+            return Err(wait.on(format_args!("Pod/{}-{ordinal}", set.name)).until_change());
         }
         if now < set.created + MINIMUM_AGE {
             return Err(wait("it is too new to be recreated safely").until(set.created + MINIMUM_AGE));

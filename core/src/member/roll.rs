@@ -17,6 +17,9 @@ use crate::{
 /// How long a stale pod may be unready before it is taken for down, rather than for having missed a probe.
 pub const GRACE: SignedDuration = SignedDuration::from_secs(10);
 
+/// How long one that turned unready during the change has, after its restarted peer is Ready, to find its quorum again.
+const RECOVERY: SignedDuration = SignedDuration::from_mins(2);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Rules<'a> {
     pub now: Timestamp,
@@ -24,6 +27,10 @@ pub struct Rules<'a> {
     pub started: Timestamp,
     pub before: &'a BTreeSet<Uid>,
     pub rollback: bool,
+    /// The change follows one that did not settle, so the pods that it found have proved nothing.
+    pub recovering: bool,
+    /// Nothing has settled here yet, so readiness may need a Job that comes after the pods.
+    pub first: bool,
     /// Why no pod may stop for now.
     pub brake: Option<&'a Wait>,
     /// Pods that must restart though they are current, to finish growing a volume.
@@ -31,6 +38,13 @@ pub struct Rules<'a> {
     /// The pods that have passed their `afterStart` checks.
     pub proven: &'a BTreeSet<Uid>,
     pub hooks: &'a [Hook],
+}
+
+impl Rules<'_> {
+    /// Whether this current pod must pass its `afterStart` checks.
+    pub fn checks(&self, pod: &Pod) -> bool {
+        !self.before.contains(&pod.uid) || (self.recovering && !self.rollback)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,7 +67,11 @@ pub fn replace(shard: &[Running], target: &Running, rules: Rules) -> Result<Move
         return unless_braked(Move::Delete(pod), rules);
     }
     let Some(pod) = next_stale_pod(target, rules) else {
-        return steady(std::slice::from_ref(target), rules).map(|()| Move::Done);
+        return if rules.first {
+            Ok(Move::Done)
+        } else {
+            steady(std::slice::from_ref(target), rules).map(|()| Move::Done)
+        };
     };
     if target.set.manual {
         let message = "the manifest says OnDelete: delete this pod when you are ready";
@@ -69,9 +87,12 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
     if current < replicas {
         return unless_braked(Move::Resize { replicas, stopping: None }, rules);
     }
-    let highest = target.slots().next_back().and_then(|(_, pod)| pod).filter(|pod| pod.is_up());
+    if let Some(pod) = target.condemned().find(|pod| pod.terminating) {
+        return Err(terminating(pod));
+    }
+    let highest = target.slots().next_back().and_then(|(_, pod)| pod);
     // Removing a pod that is down harms nobody, and may be what lets Kubernetes get on with the others.
-    if current > replicas && highest.is_none() {
+    if current > replicas && highest.is_none_or(|pod| pod.terminating || is_down(shard, pod, rules)) {
         return unless_braked(Move::Resize { replicas: current - 1, stopping: None }, rules);
     }
     if let Some(pod) = next_down_pod(shard, rules)? {
@@ -103,11 +124,7 @@ pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
                 return Err(terminating(pod));
             } else if !pod.ready {
                 return Err(unready(running, pod, rules));
-            } else if checked
-                && !set.is_stale(pod)
-                && !rules.before.contains(&pod.uid)
-                && !rules.proven.contains(&pod.uid)
-            {
+            } else if checked && !set.is_stale(pod) && rules.checks(pod) && !rules.proven.contains(&pod.uid) {
                 return Err(progressing("its afterStart checks have not passed yet").until_change());
             } else if !set.min_ready.is_zero() {
                 // Kubernetes cuts its timestamps down to the second.
@@ -138,7 +155,8 @@ fn unready(running: &Running, pod: &Pod, rules: Rules) -> Snag {
     let reason =
         if stale || rules.before.contains(&pod.uid) { WaitReason::PeerUnready } else { WaitReason::Progressing };
     let wait = reason.because(message).on(pod.id());
-    if stale && rules.now < pod.since + GRACE { wait.until(pod.since + GRACE) } else { wait.until_change() }
+    // Time alone can make it a pod that is down.
+    if rules.now < pod.since + GRACE { wait.until(pod.since + GRACE) } else { wait.with_backoff() }
 }
 
 fn unless_braked(next: Move, rules: Rules) -> Result<Move, Snag> {
@@ -162,27 +180,38 @@ fn next_stale_pod<'a>(running: &'a Running, rules: Rules) -> Option<&'a Arc<Pod>
     stale.min_by_key(|pod| goes_last(pod))
 }
 
+/// Whether a pod is broken, rather than unready for a moment.
+fn is_down(shard: &[Running], pod: &Pod, rules: Rules) -> bool {
+    if pod.ready || pod.terminating {
+        return false;
+    }
+    if pod.trouble.is_some() {
+        return true;
+    }
+    if pod.since <= rules.started {
+        return rules.rollback || rules.now >= pod.since + GRACE;
+    }
+    // Where readiness needs a quorum, one pod's restart turns its peers unready, and they recover after it does.
+    let mut from = pod.since + GRACE;
+    for (_, peer) in shard.iter().flat_map(Running::slots) {
+        match peer {
+            Some(peer) if peer.uid == pod.uid || (rules.before.contains(&peer.uid) && !peer.terminating) => {}
+            Some(peer) if peer.is_up() => from = from.max(peer.since.max(pod.since) + RECOVERY),
+            Some(_) | None => return false,
+        }
+    }
+    rules.now >= from
+}
+
 /// A stale pod that is down anyway, and that Kubernetes would bring back.
 fn next_down_pod(shard: &[Running], rules: Rules) -> Result<Option<Arc<Pod>>, Snag> {
     shard.iter().try_for_each(observed)?;
-    let replacing = shard.iter().any(|running| {
-        running
-            .slots()
-            .any(|(_, pod)| pod.is_none_or(|pod| pod.terminating || !(pod.ready || running.set.is_stale(pod))))
-    });
-    let is_down = |pod: &Pod| {
-        // Where readiness needs a quorum, one pod's restart turns its peers unready. They are not broken.
-        let collateral = replacing && pod.since + SignedDuration::from_secs(1) > rules.started;
-        let lasting = rules.now >= pod.since + GRACE && !collateral;
-        let never_served = rules.rollback && !replacing;
-        !pod.ready && !pod.terminating && (pod.trouble.is_some() || lasting || never_served)
-    };
     let mut sets = shard.iter().filter(|running| !running.set.manual || rules.rollback);
     Ok(sets.find_map(|running| {
         let reach = lowest_without_volume(running).map_or(u32::MAX, |(ordinal, _)| ordinal);
         for (_, pod) in running.slots().take_while(|(ordinal, _)| *ordinal <= reach) {
             match pod {
-                Some(pod) if running.set.is_stale(pod) && is_down(pod) => return Some(pod.clone()),
+                Some(pod) if running.set.is_stale(pod) && is_down(shard, pod, rules) => return Some(pod.clone()),
                 Some(pod) if pod.is_up() => {}
                 Some(_) | None if running.set.ordered => break,
                 Some(_) | None => {}

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{desired::mark_owned, json::Object};
+use super::{desired::mark_owned, json::Object, marks};
 use crate::{
     bundle::{Secret, SecretValue},
     id::{ObjectId, WorkloadKey},
     link::Difference,
 };
+
+/// The version of values that no copy on the hub has replaced.
+const ORIGINAL: &str = "original";
 
 /// The keys that must be written, with their values.
 pub fn pending<'a>(secret: &'a Secret, live: Option<&Value>) -> BTreeMap<&'a String, &'a SecretValue> {
@@ -19,6 +22,22 @@ pub fn pending<'a>(secret: &'a Secret, live: Option<&Value>) -> BTreeMap<&'a Str
     secret.data.iter().filter(|(key, value)| wanted(key, value)).collect()
 }
 
+fn replaces_values(secret: &Secret, live: &Value) -> bool {
+    pending(secret, Some(live)).into_keys().any(|key| live["data"].get(key).is_some())
+}
+
+fn live_version(live: &Value) -> &str {
+    live.annotation(marks::VERSION).unwrap_or(ORIGINAL)
+}
+
+/// The version that the Secret has once it is written. It moves only when a live value does, so a hub that names the
+/// same values anew restarts nothing. None if no change of it restarts pods.
+pub fn version<'a>(secret: &'a Secret, live: Option<&'a Value>) -> Option<&'a str> {
+    let named = secret.restart.as_deref()?;
+    let asks_no_restart = |live: &Value| secret.restart != secret.version && live_version(live) == ORIGINAL;
+    Some(live.filter(|live| !replaces_values(secret, live) || asks_no_restart(live)).map_or(named, live_version))
+}
+
 /// A whole Secret if there is none yet, or else a merge patch. No key is ever removed.
 pub fn desired(secret: &Secret, live: Option<&Value>, workload: &WorkloadKey) -> Value {
     let data = pending(secret, live);
@@ -26,6 +45,7 @@ pub fn desired(secret: &Secret, live: Option<&Value>, workload: &WorkloadKey) ->
     if live.is_none() {
         object.put("/type", secret.r#type.as_str());
     }
+    object.annotate(marks::VERSION, version(secret, live));
     mark_owned(&mut object, workload);
     object
 }
@@ -42,12 +62,11 @@ pub fn differences(secret: &Secret, live: &Value) -> Vec<Difference> {
 
 /// What a rollback must restore: the live values, where this Secret would replace them.
 pub fn snapshot(secret: &Secret, live: &Value) -> Secret {
-    let replaced = pending(secret, Some(live)).into_keys().any(|key| live["data"].get(key).is_some());
     let data = live.labels("/data").into_iter().filter(|(key, _)| secret.data.contains_key(key));
     Secret {
         data: data.map(|(key, value)| (key, SecretValue(value))).collect(),
-        version: secret.version.clone().filter(|_| !replaced),
-        restart: secret.restart.clone().filter(|_| !replaced),
+        version: secret.version.as_ref().map(|_| live_version(live).into()),
+        restart: secret.restart.as_ref().map(|_| live_version(live).into()),
         ..secret.clone()
     }
 }

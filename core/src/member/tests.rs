@@ -74,6 +74,8 @@ fn decide<T>(now: Timestamp, decision: impl FnOnce(Rules) -> T) -> T {
         started: START,
         before: &none,
         rollback: false,
+        recovering: false,
+        first: false,
         brake: None,
         due: &none,
         proven: &none,
@@ -196,7 +198,15 @@ fn peers_that_lose_their_quorum_while_one_restarts_are_not_deleted() {
     let pods = [(0, false), (1, true)]
         .map(|(ordinal, current)| (ordinal, Pod { since: later, ..pod(&set, ordinal, current, false) }.into()));
     let shard = [Running { set: set.into(), pods: pods.into() }];
-    assert!(decide(later + GRACE * 10, |rules| roll::replace(&shard, &shard[0], rules)).is_err());
+    let back = later + GRACE * 30;
+    assert!(decide(back, |rules| roll::replace(&shard, &shard[0], rules)).is_err());
+
+    // Nor in the moment between the restarted pod's turn to Ready and their own; only if they stay down.
+    let mut shard = shard;
+    let restarted = Pod { since: back, ..pod(&shard[0].set, 1, true, true) };
+    shard[0].pods.insert(1, restarted.into());
+    assert!(decide(back + GRACE, |rules| roll::replace(&shard, &shard[0], rules)).is_err());
+    assert!(matches!(decide(back + GRACE * 30, |rules| roll::replace(&shard, &shard[0], rules)), Ok(Move::Delete(_))));
 }
 
 #[test]

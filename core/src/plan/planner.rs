@@ -15,6 +15,10 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
         findings.objects.iter().partition(|finding| finding.object.is("apps", "Deployment"));
     // Kubernetes refuses a binding whose role it cannot look at.
     supporting.sort_by_key(|finding| finding.object.kind.ends_with("RoleBinding"));
+    // A rollback's pods stop under the budgets that let the change begin. The old ones may allow no stop at all.
+    let budgets: Vec<_> = supporting
+        .extract_if(.., |it| rollback && it.live.is_some() && it.object.is("policy", "PodDisruptionBudget"))
+        .collect();
     let (early_removals, late_removals) = removals(findings, policy);
 
     // Adoption comes first, so that Kubernetes rolls nothing by itself; and pods gain labels before any Service asks.
@@ -31,7 +35,7 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
         phases.extend(shard_phases(findings, policy, rollback));
     }
 
-    let mut finish: Vec<Step> = deployments.iter().copied().flat_map(apply_object).collect();
+    let mut finish: Vec<Step> = budgets.iter().chain(&deployments).copied().flat_map(apply_object).collect();
     finish.extend(jobs(findings, false));
     finish.extend(deployments.iter().map(|it| Step::AwaitDeployment { name: it.object.name.clone() }));
     finish.extend((findings.purpose != Purpose::Removal).then_some(Step::Settle));
@@ -168,8 +172,9 @@ fn removals(findings: &Findings, policy: &Policy) -> (Vec<Lane>, Vec<Step>) {
     let orphan = policy.deletion_policy == DeletionPolicy::Orphan && findings.purpose != Purpose::Removal;
     // A set that is left running may need any of the objects that were dropped with it.
     let release_others = sets.iter().any(|set| orphan || set.keep);
-    let steps = sets.iter().map(|it| remove(it, orphan)).chain(others.iter().map(|it| remove(it, release_others)));
-    (Vec::new(), steps.collect())
+    let (sets, others) = (sets.iter().map(|it| remove(it, orphan)), others.iter().map(|it| remove(it, release_others)));
+    // Such a set goes last. After a crash, nothing else would show that the rest must be kept.
+    (Vec::new(), if release_others { others.chain(sets).collect() } else { sets.chain(others).collect() })
 }
 
 fn risks(findings: &Findings, policy: &Policy) -> Vec<String> {
