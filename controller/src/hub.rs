@@ -87,8 +87,12 @@ impl Hub {
         self.term.borrow().clone().ok_or(NotLeading)
     }
 
-    pub async fn view(&self, visible: impl Fn(&WorkloadKey) -> bool + Send + 'static) -> Result<FleetView, NotLeading> {
-        let mut view = self.term()?.ask(|leader| leader.settled().view(visible)).await?;
+    pub async fn view(
+        &self,
+        visible: impl Fn(&WorkloadKey) -> bool + Send + 'static,
+        with_targets: bool,
+    ) -> Result<FleetView, NotLeading> {
+        let mut view = self.term()?.ask(move |leader| leader.settled().view(visible, with_targets)).await?;
         for workload in &mut view.workloads {
             workload.traceparent = rollout_trace(&workload.uid, workload.status.revision);
         }

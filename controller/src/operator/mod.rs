@@ -162,7 +162,7 @@ impl Watcher {
             namespaces.as_ref().is_none_or(|it| it.contains(&key.namespace)) && (name.is_empty() || *key.name == name)
         };
         let began = Instant::now();
-        let view = self.hub.view(visible).await?;
+        let view = self.hub.view(visible, !self.request.name.is_empty()).await?;
         let workloads = view.workloads.into_iter().map(|it| fleet::workload(it, &self.request)).collect();
         self.resume = Instant::now() + (began.elapsed() * PAUSE_FACTOR).clamp(LEAST_PAUSE, MOST_PAUSE);
 

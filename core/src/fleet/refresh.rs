@@ -241,9 +241,16 @@ impl Fleet {
             grant: grant.map(|(permit, plan)| Grant { permit, plan }),
             traceparent: String::new(),
         };
+        let Some(target) = self.workloads.get_mut(&id).and_then(|it| it.targets.get_mut(name)) else { return };
+        // A grant that has been answered means nothing more to the agent, so its end is not worth a message.
+        let answered = target.report.as_ref().and_then(|report| report.answered);
+        let is_spent = |grant: &Option<Grant>| grant.as_ref().is_none_or(|grant| Some(grant.permit) <= answered);
+        if let Some(sent) = target.sent.as_mut().filter(|sent| is_spent(&sent.grant) && is_spent(&assignment.grant)) {
+            sent.grant.clone_from(&assignment.grant);
+        }
         if target.sent.as_deref() != Some(&assignment) {
             self.effects.push(Effect::Assign(name.clone(), Box::new(assignment.clone())));
-            self.workload_mut(id).targets.entry(name.clone()).and_modify(|it| it.sent = Some(Box::new(assignment)));
+            target.sent = Some(Box::new(assignment));
         }
     }
 }

@@ -92,22 +92,25 @@ pub struct Totals {
 }
 
 impl Fleet {
-    /// Only the workloads that are `visible` are shown, also among the holders of budgets.
-    pub fn view(&self, visible: impl Fn(&WorkloadKey) -> bool) -> FleetView {
+    /// Only the workloads that are `visible` are shown, also among the holders of budgets. Their targets, which are
+    /// most of the work, are shown only if asked for.
+    pub fn view(&self, visible: impl Fn(&WorkloadKey) -> bool, with_targets: bool) -> FleetView {
         let mut explainer = Explainer::new(self);
         let workloads = self.ids.iter().filter(|(key, _)| visible(key)).filter_map(|(key, &id)| {
             let (workload, status) = (&self.workloads[&id], self.status(key, &WorkloadStatus::default())?);
             let targets =
-                workload.targets.iter().filter(|(_, target)| target.selected).map(|(name, target)| TargetView {
-                    cluster: name.clone(),
-                    stage: workload.rollout.stage_name(target.stage).into(),
-                    revision: target.goal.as_ref().map(|_| target.attempt.revision),
-                    standing: explainer.standing(id, name),
-                    last_good: target.report.as_ref().and_then(|report| report.last_good),
-                    has_permit: target.share.busy,
-                    notes: target.report.as_ref().map(|report| report.notes.clone()).unwrap_or_default(),
-                    timeline: target.timeline.iter().copied().collect(),
-                });
+                workload.targets.iter().take_while(|_| with_targets).filter(|(_, target)| target.selected).map(
+                    |(name, target)| TargetView {
+                        cluster: name.clone(),
+                        stage: workload.rollout.stage_name(target.stage).into(),
+                        revision: target.goal.as_ref().map(|_| target.attempt.revision),
+                        standing: explainer.standing(id, name),
+                        last_good: target.report.as_ref().and_then(|report| report.last_good),
+                        has_permit: target.share.busy,
+                        notes: target.report.as_ref().map(|report| report.notes.clone()).unwrap_or_default(),
+                        timeline: target.timeline.iter().copied().collect(),
+                    },
+                );
             let uid = workload.record.uid.clone();
             Some(WorkloadView { key: key.clone(), uid, status, traceparent: String::new(), targets: targets.collect() })
         });
