@@ -6,12 +6,14 @@
 mod support;
 
 mod bare;
+mod crowd;
 mod figures;
 mod members;
+mod scheduler;
 
 use anyhow::{Result, ensure};
 
-const TABLES: [&str; 3] = ["rollout", "sets", "workloads"];
+const TABLES: [&str; 7] = ["rollout", "sets", "workloads", "scheduler", "fleet", "restart", "large"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -22,6 +24,10 @@ async fn main() -> Result<()> {
         match table {
             "rollout" => members::rollout().await?,
             "sets" => members::sets().await?,
+            "scheduler" => scheduler::decisions()?,
+            "fleet" => crowd::fleet().await?,
+            "restart" => crowd::restart().await?,
+            "large" => crowd::large().await?,
             _ => members::workloads().await?,
         }
     }

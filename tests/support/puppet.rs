@@ -7,7 +7,7 @@ use ballast_core::{
     bundle::Bundle,
     findings::{Findings, SetChange, SetFinding},
     id::{Attempt, PermitId, WorkloadKey},
-    link::{Assignment, Availability, Goal, Report},
+    link::{Assignment, Availability, Goal, Preview, Report},
     member::{journal, permit},
     outcome::{Outcome, WaitReason},
 };
@@ -71,59 +71,68 @@ impl Session {
         Ok(self.up.send(Up::Reports(wire::Reports { reports: reports.iter().map(Into::into).collect() }).into())?)
     }
 
-    /// Answers assignments, up to the first answer that `stop` accepts. That one is returned, and not sent.
+    /// Answers the hub, up to the first report that `stop` accepts. That one is returned, and not sent.
     pub async fn obey_until(&mut self, stop: impl Fn(&Report) -> bool) -> Result<Report> {
         loop {
-            let Some(Down::Assignment(message)) =
-                self.down.message().await?.context("the hub closed the stream")?.message
-            else {
-                continue;
-            };
-            let held = self.bundles.get(&message.key()?).cloned();
-            let assignment = decode_assignment(message, held.as_ref())?;
-            let report = self.answer(&assignment);
-            if stop(&report) {
-                return Ok(report);
-            }
-            if self.reports.get(&report.workload) != Some(&report) {
-                self.send(std::slice::from_ref(&report))?;
-                self.reports.insert(report.workload.clone(), report);
+            match self.down.message().await?.context("the hub closed the stream")?.message {
+                Some(Down::Assignment(message)) => {
+                    let held = self.bundles.get(&message.key()?).cloned();
+                    let assignment = decode_assignment(message, held.as_ref())?;
+                    if let Goal::Run(bundle) = &assignment.goal {
+                        self.bundles.insert(assignment.workload.clone(), bundle.clone());
+                    }
+                    let last = self.reports.get(&assignment.workload);
+                    let report = answer(&assignment, last);
+                    if stop(&report) {
+                        return Ok(report);
+                    }
+                    if last != Some(&report) {
+                        self.send(std::slice::from_ref(&report))?;
+                        self.reports.insert(report.workload.clone(), report);
+                    }
+                }
+                Some(Down::PreviewRequest(request)) => {
+                    let assignment = decode_assignment(request.assignment.context("a preview of nothing")?, None)?;
+                    let findings = answer(&assignment, None).findings.unwrap_or_default();
+                    let preview = Preview::Passed { findings, differences: Vec::new(), notes: Vec::new() };
+                    self.up.send(
+                        Up::Previewed(wire::Previewed { id: request.id, preview: Some((&preview).into()) }).into(),
+                    )?;
+                }
+                _ => {}
             }
         }
     }
+}
 
-    fn answer(&mut self, assignment: &Assignment) -> Report {
-        let last = self.reports.get(&assignment.workload);
-        let answered: Option<PermitId> = last.and_then(|last| last.answered);
-        let offered = permit::unanswered(assignment, answered);
-        let finished =
-            |attempt: &Attempt| last.is_some_and(|last| last.attempt == *attempt && last.outcome == Outcome::Done);
-        let planned = offered.is_some() && assignment.grant.as_ref().is_some_and(|grant| grant.plan.is_some());
-        let findings = match &assignment.goal {
-            Goal::Run(bundle) => {
-                self.bundles.insert(assignment.workload.clone(), bundle.clone());
-                let set =
-                    |name: &str| SetFinding { name: name.into(), change: SetChange::Create, ..SetFinding::default() };
-                let findings =
-                    || Findings { sets: journal::set_names(bundle).map(set).collect(), ..Findings::default() };
-                (!planned && !finished(&assignment.attempt)).then(|| Arc::new(findings()))
-            }
-            Goal::Orphan | Goal::Delete => None,
-        };
-        let last_good =
-            if findings.is_none() { Some(assignment.attempt.revision) } else { last.and_then(|last| last.last_good) };
-        Report {
-            workload: assignment.workload.clone(),
-            attempt: assignment.attempt.clone(),
-            outcome: findings
-                .as_ref()
-                .map_or(Outcome::Done, |_| Outcome::Waiting(WaitReason::Permit.because("preflight has passed"))),
-            findings,
-            answered: answered.max(offered),
-            hold: None,
-            last_good,
-            availability: if last_good.is_some() { Availability::Available } else { Availability::Absent },
-            notes: Vec::new(),
+/// Asks for a permit for each new attempt, and is done as soon as it has one.
+pub fn answer(assignment: &Assignment, last: Option<&Report>) -> Report {
+    let answered: Option<PermitId> = last.and_then(|last| last.answered);
+    let offered = permit::unanswered(assignment, answered);
+    let finished =
+        |attempt: &Attempt| last.is_some_and(|last| last.attempt == *attempt && last.outcome == Outcome::Done);
+    let planned = offered.is_some() && assignment.grant.as_ref().is_some_and(|grant| grant.plan.is_some());
+    let findings = match &assignment.goal {
+        Goal::Run(bundle) => {
+            let set = |name: &str| SetFinding { name: name.into(), change: SetChange::Create, ..SetFinding::default() };
+            let findings = || Findings { sets: journal::set_names(bundle).map(set).collect(), ..Findings::default() };
+            (!planned && !finished(&assignment.attempt)).then(|| Arc::new(findings()))
         }
+        Goal::Orphan | Goal::Delete => None,
+    };
+    let last_good =
+        if findings.is_none() { Some(assignment.attempt.revision) } else { last.and_then(|last| last.last_good) };
+    Report {
+        workload: assignment.workload.clone(),
+        attempt: assignment.attempt.clone(),
+        outcome: findings
+            .as_ref()
+            .map_or(Outcome::Done, |_| Outcome::Waiting(WaitReason::Permit.because("preflight has passed"))),
+        findings,
+        answered: answered.max(offered),
+        hold: None,
+        last_good,
+        availability: if last_good.is_some() { Availability::Available } else { Availability::Absent },
+        notes: Vec::new(),
     }
 }
