@@ -57,6 +57,7 @@ struct Agent {
 }
 
 pub fn main() -> ExitCode {
+    ballast_telemetry::abort_on_panic();
     let options = Options::parse();
     // One thread is plenty for waiting on an API server, and keeps the agent small.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -186,16 +186,22 @@ fn encode<T: Record>(value: &T) -> Result<Value> {
     }))
 }
 
+fn unpack(secret: &Value) -> Result<Vec<u8>> {
+    let format = secret.label(FORMAT_LABEL).unwrap_or("none");
+    ensure!(format == FORMAT, "it has format {format}, and this agent reads format {FORMAT}");
+    let packed = BASE64_STANDARD.decode(secret["data"][KEY].as_str().unwrap_or_default())?;
+    let mut json = Vec::new();
+    GzDecoder::new(&packed[..]).read_to_end(&mut json)?;
+    Ok(json)
+}
+
 fn decode<T: Record>(secret: &Value) -> Result<Stored<T>> {
-    let read = || {
-        let format = secret.label(FORMAT_LABEL).unwrap_or("none");
-        ensure!(format == FORMAT, "it has format {format}, and this agent reads format {FORMAT}");
-        let packed = BASE64_STANDARD.decode(secret["data"][KEY].as_str().unwrap_or_default())?;
-        let mut json = Vec::new();
-        GzDecoder::new(&packed[..]).read_to_end(&mut json)?;
-        // serde's own message may quote a value.
-        serde_json::from_slice(&json).map_err(|error| anyhow::anyhow!("it is damaged at column {}", error.column()))
-    };
+    // serde's own message may quote a value.
+    let damaged = |error: serde_json::Error| anyhow::anyhow!("it is damaged at column {}", error.column());
+    let read = || serde_json::from_slice(&unpack(secret)?).map_err(damaged);
     let value = read().with_context(|| format!("cannot read the {} in Secret/{}", T::KIND, secret.name()))?;
     Ok(Stored { value, version: Some(binding(secret).version) })
 }
+
+#[cfg(test)]
+mod tests;

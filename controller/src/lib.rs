@@ -75,6 +75,7 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn main() -> ExitCode {
+    ballast_telemetry::abort_on_panic();
     let options = Options::parse();
     match tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(serve(options))) {
         Ok(()) => ExitCode::SUCCESS,

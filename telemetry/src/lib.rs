@@ -95,6 +95,15 @@ impl Telemetry {
     }
 }
 
+/// Makes a panic in any task end the process. A daemon may die at any point, but must not run on with a part missing.
+pub fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
 /// Resolves on SIGTERM or SIGINT. Signals are caught from the first poll on, so keep one future and poll it early.
 pub async fn terminated() {
     let listen = |kind| signal(kind).expect("any process may handle SIGTERM and SIGINT");

@@ -40,6 +40,7 @@ async fn a_pods_deadline_outlasts_the_agent() {
     while case.tags("a").await.contains(&"never-ready!".into()) {
         assert!(began.elapsed() < Duration::from_mins(1), "the deadline begins again with each restart");
         case.a().agent.restart().unwrap();
+        case.a().agent.ready().await.unwrap();
         tokio::time::sleep(Duration::from_secs(3)).await;
     }
     case.reports("ReadyTimeout").await;

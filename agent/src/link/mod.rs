@@ -19,6 +19,8 @@ use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
 
 use self::identity::Credentials;
+#[cfg(test)]
+pub use self::identity::Identity;
 use crate::{Agent, Options, cluster::backoff, target::Targets};
 
 const REPORTS_PER_MESSAGE: usize = 100;

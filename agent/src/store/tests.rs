@@ -1,0 +1,31 @@
+//! The fixtures are records of format 1, with every field in use. They never change.
+
+use ballast_core::{link::Hold, member::ownership::fill};
+
+use super::*;
+use crate::link::Identity;
+
+/// Reads a fixture, and checks that writing it again would lose or change nothing.
+fn open_whole<T: Record>(fixture: &str) -> T {
+    let secret: Value = serde_json::from_str(fixture).unwrap();
+    let record: T = decode(&secret).unwrap().value;
+    let [mut before, after] =
+        [secret, encode(&record).unwrap()].map(|it| serde_json::from_slice::<Value>(&unpack(&it).unwrap()).unwrap());
+    // Later releases may add fields.
+    fill(&mut before, &after);
+    assert_eq!(before, after);
+    record
+}
+
+#[test]
+fn records_of_format_1_open_whole() {
+    assert_eq!(open_whole::<Journal>(include_str!("journal-1.json")).hold(), Some(Hold::Degraded));
+    open_whole::<Identity>(include_str!("identity-1.json"));
+}
+
+#[test]
+fn a_later_format_is_refused_by_name() {
+    let secret = serde_json::from_str(&include_str!("journal-1.json").replace(r#"": "1""#, r#"": "2""#)).unwrap();
+    let error = format!("{:#}", decode::<Journal>(&secret).err().unwrap());
+    assert!(error.contains("Secret/journal") && error.contains("format 2"), "{error}");
+}
