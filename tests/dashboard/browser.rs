@@ -41,7 +41,7 @@ impl Browser {
         browser.session = Some(attached["sessionId"].clone());
         browser.call("Log.enable", json!({})).await;
         browser.call("Runtime.enable", json!({})).await;
-        let screen = json!({"width": 1200, "height": 730, "deviceScaleFactor": 1, "mobile": false});
+        let screen = json!({"width": 1200, "height": 756, "deviceScaleFactor": 1, "mobile": false});
         browser.call("Emulation.setDeviceMetricsOverride", screen).await;
         browser
     }

@@ -7,6 +7,8 @@ use crate::{
     operators::{file, workload_file},
 };
 
+type Edit = fn(Workload) -> Workload;
+
 const KINDS: [&str; 6] = ["ConfigMap", "Job", "PersistentVolumeClaim", "Secret", "Service", "StatefulSet"];
 
 /// The exit code, and the effect in the one cluster. It checks that asking wrote nothing.
@@ -91,7 +93,7 @@ async fn what_a_plan_said_is_what_then_happens() {
     }
     let case = Case::one("planned").await;
     case.prepare_member("a").await;
-    let edits: [(&str, fn(Workload) -> Workload); _] = [
+    let edits: [(&str, Edit); _] = [
         ("creates StatefulSet/db", |db| db.using_config(config_map("db", "1"))),
         ("", |db| db),
         ("updates StatefulSet/db", |db| db.image("2")),
