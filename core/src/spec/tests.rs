@@ -96,6 +96,12 @@ fn a_bad_window_is_refused_with_its_field() {
     }
 }
 
+#[test]
+fn a_cron_line_with_an_empty_list_is_refused_before_any_search() {
+    let refusal = BudgetSpec::parse(&json!({"windows": [{"cron": ", * * 2 *", "duration": "1h"}]})).unwrap_err();
+    assert_eq!(refusal.message, "has a list with an empty item");
+}
+
 fn full_workload() -> Value {
     let pod = json!({"containers": [{"name": "db", "image": "db:<<cluster.name>>"}]});
     let patch = json!({"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": {"template": {"spec": pod}}});
