@@ -62,6 +62,14 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Document>> {
     Ok(documents)
 }
 
+/// Reads a file of one document that need not be a whole object.
+pub fn fragment(path: &Path) -> Result<Value> {
+    let mut documents = yaml::documents(&decode(&limited(File::open(path)?)?)?)?;
+    documents.retain(|document| !document.is_null());
+    ensure!(documents.len() == 1, "it must hold one document, and holds {}", documents.len());
+    Ok(documents.remove(0))
+}
+
 fn manifests_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let listed = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = listed.with_context(|| folder.display().to_string())?;

@@ -41,17 +41,20 @@ async fn a_rollback_restores_the_configuration_and_restarts_no_untouched_pod() {
 async fn a_second_render_with_new_passwords_and_checksums_changes_nothing() {
     let case = Case::one("rerender").await;
     let folder = fleet().await.lab().dir();
-    let [chart, secrets, wrapped] =
-        ["chart", "secrets", "wrapped"].map(|name| format!("{}/rerender-{name}.yaml", folder.display()));
+    let [chart, own, secrets, wrapped] =
+        ["chart", "own", "secrets", "wrapped"].map(|name| format!("{}/rerender-{name}.yaml", folder.display()));
+    std::fs::write(&own, "spec: {rollout: {settle: 0s}}").unwrap();
     let apply_render = async |random: &str, values: Value| {
         let mut db =
             Workload::db().using_secret("login").sets("/spec/template/metadata/annotations/checksum~1secret", random);
         let documents =
             db.manifests().iter().cloned().chain([object("Secret", "login", json!({"stringData": values}))]);
         std::fs::write(&chart, documents.map(|it| format!("---\n{it}\n")).collect::<String>()).unwrap();
-        let text =
-            case.ballast(&["wrap", "db", "--clusters", "shared=a", "--secrets-to", &secrets, "-f", &chart]).await;
-        std::fs::write(&wrapped, text.replace("\nspec:\n", "\nspec:\n  rollout: {settle: 0s}\n")).unwrap();
+        let text = case
+            .ballast(&["wrap", "db", "--clusters", "shared=a", "--secrets-to", &secrets, "--with", &own, "-f", &chart])
+            .await;
+        assert_contains(&text, "settle: 0s");
+        std::fs::write(&wrapped, &text).unwrap();
         case.ballast(&["apply", "-f", &secrets, "-f", &wrapped, "--wait"]).await;
         text
     };

@@ -20,7 +20,10 @@ impl Workload {
     }
 
     pub fn of(name: &str, manifests: impl IntoIterator<Item = Value>) -> Self {
-        Self { name: name.into(), spec: json!({"manifests": Value::from_iter(manifests), "rollout": {"settle": "0s", "podTimeout": "1m"}}) }
+        Self {
+            name: name.into(),
+            spec: json!({"manifests": Value::from_iter(manifests), "rollout": {"settle": "0s", "podTimeout": "1m"}}),
+        }
     }
 
     /// Sets a field of the spec.

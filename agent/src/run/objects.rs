@@ -93,6 +93,12 @@ impl Executor<'_> {
         self.before_writing(id, &object).await?;
         if self.run.inspection.versions.contains_key(id) {
             self.update(id, object, false).await?;
+        } else if id.is("", "Namespace") {
+            // Not by an apply, which would take the right to edit any namespace. Another workload may have made it since.
+            match self.home().create(id, &object, Write::Real).await {
+                Err(error) if !error.is_conflict() => return Err(error.into()),
+                _ => {}
+            }
         } else {
             let created = self.home().apply_new(id, object).await;
             self.created(id, created)?;
@@ -119,8 +125,6 @@ impl Executor<'_> {
     pub(super) fn created(&mut self, id: &ObjectId, reply: Result<Value, ApiError>) -> Result<(), Snag> {
         match reply {
             Ok(written) => self.remember(id, &written),
-            // Two workloads may both have found their namespace missing.
-            Err(error) if error.is_conflict() && id.is("", "Namespace") => {}
             Err(error) if error.is_conflict() => return Err(Snag::Moved(id.clone())),
             Err(error) => return Err(error.into()),
         }

@@ -7,6 +7,7 @@ mod tests;
 use std::{
     fs::{self, OpenOptions, Permissions},
     io::Write as _,
+    mem::take,
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -50,6 +51,10 @@ pub struct Args {
     #[arg(long = "override", value_name = "SELECTOR:FILE", value_parser = other_render)]
     overrides: Vec<(Selector, PathBuf)>,
 
+    /// The rest of the spec, such as `rollout` and `hooks`, in a file with the one key `spec`
+    #[arg(long, value_name = "FILE")]
+    with: Option<PathBuf>,
+
     /// Take over objects of the same names that Helm, Argo CD, Flux or kubectl made
     #[arg(long)]
     adopt: bool,
@@ -73,7 +78,10 @@ impl Args {
             },
         };
         let others = self.overrides.into_iter().map(|(clusters, file)| Ok((clusters, files::read(&[file])?)));
-        let spec = WorkloadSpec { clusters: self.clusters, adopt: self.adopt, ..WorkloadSpec::default() };
+        let own =
+            self.with.map(|file| files::fragment(&file).and_then(own_spec).with_context(|| file.display().to_string()));
+        let own = own.transpose()?.unwrap_or_default();
+        let spec = WorkloadSpec { clusters: self.clusters, adopt: self.adopt || own.adopt, ..own };
         let wrapped = wrap(&WorkloadKey::new(&namespace, &self.name), spec, documents, others.collect::<Result<_>>()?)?;
 
         let names: Vec<_> = wrapped.secrets.iter().filter_map(|it| it["metadata"]["name"].as_str()).collect();
@@ -89,6 +97,17 @@ impl Args {
         }
         Ok(Screen::yaml_stream(&[wrapped.workload])?.print()?)
     }
+}
+
+/// What a user has written by hand, and wants in every render.
+fn own_spec(mut fragment: Value) -> Result<WorkloadSpec> {
+    let alone = fragment.as_object_mut().filter(|keys| keys.len() == 1);
+    let spec =
+        alone.and_then(|keys| keys.get_mut("spec")?.as_object_mut()).context("it must have the one key `spec`")?;
+    for (field, empty) in [("clusters", json!({})), ("manifests", json!([]))] {
+        ensure!(spec.insert(field.into(), empty).is_none(), "spec.{field} comes from the command line");
+    }
+    Ok(serde_json::from_value(fragment["spec"].take())?)
 }
 
 /// `-n`, or else the first namespace that a manifest names.
@@ -112,8 +131,11 @@ pub fn wrap(
 ) -> Result<Wrapped> {
     let Render { manifests, mut secrets, keep_live, mut notes } = Render::sort(documents, &key.namespace)?;
     let name_of = |secret: &Value| secret["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-    spec.secrets = secrets.iter().map(|it| SecretRef { name: name_of(it), ..SecretRef::default() }).collect();
-    (spec.manifests, spec.keep_live) = (manifests, keep_live);
+    let (own_secrets, own_overrides) = (take(&mut spec.secrets), take(&mut spec.overrides));
+    let brought = secrets.iter().map(name_of).filter(|name| own_secrets.iter().all(|own| own.name != *name));
+    spec.secrets = brought.map(|name| SecretRef { name, ..SecretRef::default() }).chain(own_secrets.clone()).collect();
+    spec.manifests = manifests;
+    spec.keep_live.extend(keep_live);
     let shared = secrets.len();
 
     for ((clusters, documents), number) in others.into_iter().zip(1..) {
@@ -142,6 +164,7 @@ pub fn wrap(
         spec.overrides.push(derived);
     }
 
+    spec.overrides.extend(own_overrides);
     WorkloadSpec::read(key, &json!(spec))?;
     notes.push(format!("Wrapped {} as FleetWorkload {key}.", counted(spec.manifests.len(), "object")));
     let mut workload = FleetWorkload::new(&key.name, &spec);

@@ -61,7 +61,7 @@
 {{- if not .Values.namespaces }}
 - apiGroups: [""]
   resources: [namespaces]
-  verbs: [get, create, patch]
+  verbs: [get, create]
 {{- end }}
 {{- include "agent.kindRules" .Values.allow.clusterScopedKinds }}
 {{- end }}
