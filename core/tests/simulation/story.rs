@@ -23,6 +23,7 @@ use crate::{
 
 /// Longer than any timeout.
 const SILENCE: Time = 10 * MINUTE;
+const MENDED: Image = Image::Good(9);
 const MOST_STEPS: usize = 30_000;
 
 pub struct Story {
@@ -122,15 +123,13 @@ impl Story {
         self.run_until_silent()?;
 
         // The user stays to approve what waits for it, and mends what has stopped for a good reason.
-        for round in 0..2 {
-            while workloads.clone().filter(|workload| self.attend(*workload)).count() > 0 {
-                self.run_until_silent()?;
-            }
-            let stopped: Vec<_> = workloads.clone().filter(|it| round == 0 && self.is_stopped(*it)).collect();
-            for workload in stopped {
+        loop {
+            let stopped = workloads.clone().find(|it| self.specs[*it].image != MENDED && self.is_stopped(*it));
+            if workloads.clone().filter(|workload| self.attend(*workload)).count() == 0 {
+                let Some(workload) = stopped else { break };
                 self.check_stop(workload)?;
                 let spec = &mut self.specs[workload];
-                (spec.image, spec.fixed.templates) = (Image::Good(9), 1);
+                (spec.image, spec.fixed.templates) = (MENDED, 1);
                 self.apply(workload);
             }
             self.run_until_silent()?;
