@@ -90,6 +90,11 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
     if let Some(pod) = target.condemned().find(|pod| pod.terminating) {
         return Err(terminating(pod));
     }
+    // A pod that is about to be adopted must not be taken for one that is missing.
+    let last = target.set.ordinals.clone().next_back().and_then(|ordinal| target.pods.get(&ordinal));
+    if let Some(pod) = last.filter(|pod| current > replicas && pod.owner.is_none()) {
+        return Err(WaitReason::Progressing.because("the set has not adopted it yet").on(pod.id()).until_change());
+    }
     let highest = target.slots().next_back().and_then(|(_, pod)| pod);
     // Removing a pod that is down harms nobody, and may be what lets Kubernetes get on with the others.
     if current > replicas && highest.is_none_or(|pod| pod.terminating || is_down(shard, pod, rules)) {

@@ -217,6 +217,14 @@ fn a_pod_of_another_set_with_the_same_name_is_not_counted() {
 }
 
 #[test]
+fn a_scale_down_waits_for_a_pod_that_the_set_has_yet_to_adopt() {
+    let set = Set { name: "db".into(), uid: "db".into(), observed: true, ordinals: 0..1, ..Set::default() };
+    let orphan = Pod { owner: None, ..pod(&set, 0, true, true) };
+    let shard = [Running { set: set.into(), pods: [(0, orphan.into())].into() }];
+    assert!(decide(START, |rules| roll::scale(&shard, &shard[0], 0, rules)).is_err());
+}
+
+#[test]
 fn a_rollback_deletes_no_set_whatever_the_policy() {
     let dropped = Dropped {
         object: ObjectId::stateful_set("new"),

@@ -276,23 +276,28 @@ impl Story {
 
     fn is_stopped(&self, place: usize) -> bool {
         self.status(place).is_some_and(|status| status.holds("Stalled", status.observed_generation))
-            || self.waits_to_add_a_volume(place)
+            || self.waits_for_a_lost_pod(place)
     }
 
-    /// That needs every pod Ready, which one with a bad image will never be.
-    fn waits_to_add_a_volume(&self, place: usize) -> bool {
+    /// Ballast waits for a pod that is down where a volume is to be added, or that was broken before it came.
+    fn waits_for_a_lost_pod(&self, place: usize) -> bool {
         let says_so = self.status(place).is_some_and(|it| it.attention.iter().any(|it| it.reason == "PeerUnready"));
-        let mut sites = self.world.sites.chunks(self.world.members.len()).nth(place).unwrap().iter();
-        says_so
-            && sites.any(|site| {
-                let pods = || site.borrow().namespace.pods.into_iter().flatten();
-                pods().any(|pod| pod.volumes < self.specs[place].fixed.templates)
-                    && pods().any(|pod| !matches!(pod.image, Image::Good(_)))
-            })
+        let is_so = |site: &Site| {
+            let pods = || site.namespace.pods.iter().flatten();
+            let adds_volume = pods().any(|pod| pod.volumes < self.specs[place].fixed.templates);
+            let inherited = site.journal.as_ref().and_then(|it| it.active()).is_some_and(|change| !change.recovering);
+            let broken = pods().any(|pod| !matches!(pod.image, Image::Good(_)));
+            whole(&site.namespace).is_none() && (adds_volume || inherited && broken)
+        };
+        says_so && self.sites(place).iter().any(|site| is_so(&site.borrow()))
+    }
+
+    fn sites(&self, place: usize) -> &[Rc<RefCell<Site>>] {
+        self.world.sites.chunks(self.world.members.len()).nth(place).unwrap()
     }
 
     fn check_stop(&self, place: usize) -> Verdict {
-        if self.waits_to_add_a_volume(place) {
+        if self.waits_for_a_lost_pod(place) {
             return Ok(());
         }
         let status = self.status(place).unwrap();
@@ -308,7 +313,7 @@ impl Story {
         let (wanted, status) = (self.world.hub.workloads[place].as_ref().map(|it| it.spec), self.status(place));
         let ready = status.as_ref().is_some_and(|status| status.holds("Ready", status.observed_generation));
         promise!(AnyProcessMayDie, ready || wanted.is_none(), "w{place} is stuck: {:?}", status.map(|it| it.attention));
-        for site in self.world.sites.chunks(self.world.members.len()).nth(place).unwrap() {
+        for site in self.sites(place) {
             let Site { name, namespace, journal, .. } = &*site.borrow();
             if wanted.is_some() {
                 promise!(
