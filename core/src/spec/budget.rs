@@ -98,9 +98,13 @@ pub struct Schedule {
 
 impl Schedule {
     fn new(window: &Window, field: &str) -> Result<Self, Failure> {
-        // The parser takes a bare comma for a list of no minutes, and would then search millennia for one of them.
-        let listed = window.cron.split_whitespace().flat_map(|list| list.split(',')).all(|item| !item.is_empty());
-        require(listed, format!("{field}.cron"), "has a list with an empty item")?;
+        // The parser takes a bare `,` or `+` for a list of nothing, and would then search millennia for a match.
+        let mut items = window.cron.split_whitespace().flat_map(|list| list.split(','));
+        require(
+            items.all(|item| !item.trim_matches('+').is_empty()),
+            format!("{field}.cron"),
+            "has a list with an empty item",
+        )?;
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
         let cron = parser.parse(&window.cron).map_err(|error| invalid(format!("{field}.cron"), error.to_string()))?;
         let zone = window.time_zone.as_deref().unwrap_or("UTC");

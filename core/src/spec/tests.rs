@@ -98,8 +98,10 @@ fn a_bad_window_is_refused_with_its_field() {
 
 #[test]
 fn a_cron_line_with_an_empty_list_is_refused_before_any_search() {
-    let refusal = BudgetSpec::parse(&json!({"windows": [{"cron": ", * * 2 *", "duration": "1h"}]})).unwrap_err();
-    assert_eq!(refusal.message, "has a list with an empty item");
+    for cron in [", * * 2 *", "0 4 */5 */5 +"] {
+        let refusal = BudgetSpec::parse(&json!({"windows": [{"cron": cron, "duration": "1h"}]})).unwrap_err();
+        assert_eq!(refusal.message, "has a list with an empty item");
+    }
 }
 
 fn full_workload() -> Value {
