@@ -68,7 +68,7 @@ pub fn replace(shard: &[Running], target: &Running, rules: Rules) -> Result<Move
     }
     let Some(pod) = next_stale_pod(target, rules) else {
         return if rules.first {
-            Ok(Move::Done)
+            adopted(target).map(|()| Move::Done)
         } else {
             steady(std::slice::from_ref(target), rules).map(|()| Move::Done)
         };
@@ -90,11 +90,7 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
     if let Some(pod) = target.condemned().find(|pod| pod.terminating) {
         return Err(terminating(pod));
     }
-    // A pod that is about to be adopted must not be taken for one that is missing.
-    let last = target.set.ordinals.clone().next_back().and_then(|ordinal| target.pods.get(&ordinal));
-    if let Some(pod) = last.filter(|pod| current > replicas && pod.owner.is_none()) {
-        return Err(WaitReason::Progressing.because("the set has not adopted it yet").on(pod.id()).until_change());
-    }
+    adopted(target)?;
     let highest = target.slots().next_back().and_then(|(_, pod)| pod);
     // Removing a pod that is down harms nobody, and may be what lets Kubernetes get on with the others.
     if current > replicas && highest.is_none_or(|pod| pod.terminating || is_down(shard, pod, rules)) {
@@ -148,6 +144,14 @@ fn observed(running: &Running) -> Result<(), Snag> {
         return Ok(());
     }
     Err(WaitReason::Progressing.because("Kubernetes has not seen the change yet").on(running.set.id()).until_change())
+}
+
+/// A pod that is about to be adopted must not be taken for one that is missing.
+fn adopted(running: &Running) -> Result<(), Snag> {
+    let orphan = running.pods.range(running.set.ordinals.clone()).find(|(_, pod)| pod.owner.is_none());
+    orphan.map_or(Ok(()), |(_, pod)| {
+        Err(WaitReason::Progressing.because("the set has not adopted it yet").on(pod.id()).until_change())
+    })
 }
 
 fn terminating(pod: &Pod) -> Snag {
