@@ -144,6 +144,17 @@ async fn users_get_their_roles_and_uninstalling_the_controller_keeps_its_kinds()
         expect_rights(role, &[&view, granted], &denied.map(String::as_str)).await?;
     }
 
+    let action = lab().await.dir().join("action.json");
+    let act_as = async |name: &str| {
+        let spec = json!({"workload": "db", "action": "Pause", "requestedBy": name});
+        let object = json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "FleetAction", "metadata": {"name": "a"}, "spec": spec});
+        fs::write(&action, object.to_string())?;
+        kubectl(&format!("create --dry-run=server -f {}", action.display())).await
+    };
+    let forged = eventually("the policy", || async { Ok(act_as("someone-else").await.err()) }).await?;
+    assert!(forged.to_string().contains("must be your name"), "{forged}");
+    act_as(ballast_lab::ADMIN).await?;
+
     helm("uninstall ballast --namespace hub --wait", json!({})).await?;
     assert_eq!(kubectl("get crds -o name").await?.matches(".ballast.dev").count(), 4);
     Ok(())

@@ -97,7 +97,9 @@ impl Leader {
             }
         } else if self.controls.undecided.get(&place).is_none_or(|known| known.uid != uid) {
             let claimed = spec.as_ref().ok().map(|spec| spec.requested_by.clone()).filter(|by| !by.is_empty());
-            let by = claimed.or_else(|| action.managed_fields().first()?.manager.clone()).unwrap_or_default();
+            let by = claimed
+                .or_else(|| Some(format!("someone, through {}", action.managed_fields().first()?.manager.as_ref()?)))
+                .unwrap_or_default();
             let version = action.resource_version().and_then(|version| version.parse().ok()).unwrap_or(0);
             let order = (action.creation_timestamp().map(|time| time.0), version);
             self.controls.undecided.insert(place, Undecided { uid, order, workload, request: Some((spec, by)) });

@@ -70,7 +70,7 @@ pub struct ActionSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1024))]
     pub reason: String,
-    /// The user's name on the hub. Kubernetes does not vouch for it, unless an admission policy checks it.
+    /// The user's name on the hub. The chart's admission policy refuses any other.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 256))]
     pub requested_by: String,

@@ -1288,7 +1288,7 @@ spec:
                   maxLength: 1024
                   type: string
                 requestedBy:
-                  description: "The user's name on the hub. Kubernetes does not vouch for it, unless an admission policy checks it."
+                  description: "The user's name on the hub. The chart's admission policy refuses any other."
                   maxLength: 256
                   type: string
                 revision:
