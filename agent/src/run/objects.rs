@@ -7,7 +7,7 @@ use ballast_core::{
     member::{
         assess::WHEN_SCALED,
         json::Object,
-        marks, needs, ownership, secrets,
+        marks, needs, ownership, roll, secrets,
         snag::{ApiError, Snag},
         view::{Set, binding},
     },
@@ -113,13 +113,20 @@ impl Executor<'_> {
         if self.run.inspection.unproven.contains(id) {
             can_start(self.home(), id, object).await?;
         }
-        // Under a new retention policy, the claims of a pod that is still being scaled away would go with it.
-        let running =
-            self.cached(&id.name).filter(|_| id.is_stateful_set() && object.text(WHEN_SCALED) == Some("Delete"));
-        match running.as_ref().and_then(|running| running.condemned().next()) {
-            Some(pod) => Err(WaitReason::Terminating.because("the pod is still stopping").on(pod.id()).until_change()),
-            None => Ok(()),
+        let destroys = id.is_stateful_set() && object.text(WHEN_SCALED) == Some("Delete");
+        if destroys && self.run.inspection.versions.contains_key(id) { self.scaled_down(id).await } else { Ok(()) }
+    }
+
+    /// Under a new `Delete` policy, the claims of a pod that is still being scaled away would go with it. The cache
+    /// may not show that pod.
+    pub(super) async fn scaled_down(&self, id: &ObjectId) -> Result<(), Snag> {
+        let live = self.unchanged(id).await?;
+        if live.text(WHEN_SCALED) == Some("Delete") {
+            return Ok(());
         }
+        let set = Set::of(&live);
+        let pods = self.home().pods(&set.selector.match_labels).await?.remove(&id.name).unwrap_or_default();
+        roll::scaled_down(&set, &pods)
     }
 
     pub(super) fn created(&mut self, id: &ObjectId, reply: Result<Value, ApiError>) -> Result<(), Snag> {

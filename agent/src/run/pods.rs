@@ -135,6 +135,7 @@ impl Executor<'_> {
         match self.decide(shard, set, &BTreeSet::new(), &decision).await? {
             // The pods are gone and their claims are not, so the manifest's own policy can do no harm now.
             Move::Done if keep_claims && self.body(&id).is_ok_and(|body| body.text(WHEN_SCALED) == Some("Delete")) => {
+                self.scaled_down(&id).await?;
                 self.resize(&id, replicas, false).await
             }
             Move::Done => Ok(()),

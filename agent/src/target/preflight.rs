@@ -143,6 +143,10 @@ impl Target {
         trace::set_parent(&span, &assignment.traceparent);
         let verdict = self.judge(assignment).instrument(span.clone()).await.unwrap_or_else(Verdict::Stopped);
         let due = match &verdict {
+            // No watch shows the pods of a set that is not Ballast's yet, and the hub counts it as unavailable.
+            Verdict::Asking(inspection) if inspection.findings.sets.iter().any(|set| set.adopt && set.unready) => {
+                pacing.after(&WaitReason::PeerUnready.because("a pod is not Ready").with_backoff())
+            }
             Verdict::Converged | Verdict::Asking(_) => {
                 pacing.reset();
                 None

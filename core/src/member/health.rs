@@ -86,6 +86,9 @@ pub fn overdue_pod(running: &Running) -> Option<(ObjectId, &'static str)> {
         (ordinal, None) => Some((id(ordinal), "Kubernetes did not make the pod")),
         // Kubernetes replaces no pod above this one until it stops, and it may not stop while one of them is down.
         (_, Some(pod)) if pod.is_up() => {
+            if let Some(pod) = running.condemned().find(|pod| !pod.terminating) {
+                return Some((pod.id(), "the pod cannot go while a lower one lacks a new volume, and had not gone"));
+            }
             let (ordinal, _) = slots.find(|(_, pod)| !pod.is_some_and(|pod| pod.is_up()))?;
             Some((id(ordinal), "the pod cannot be replaced while a lower one lacks a new volume, and was not back"))
         }

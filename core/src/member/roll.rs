@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     snag::Snag,
-    view::{Pod, Running},
+    view::{Pod, Pods, Running, Set},
 };
 use crate::{
     id::{ObjectId, Uid},
@@ -106,6 +106,16 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
     unless_braked(Move::Resize { replicas: current - 1, stopping: highest.cloned() }, rules)
 }
 
+/// Passes if no pod is left above the set's count, and Kubernetes is about to make none.
+pub fn scaled_down(set: &Set, pods: &Pods) -> Result<(), Snag> {
+    let wait = match pods.range(set.ordinals.end..).next() {
+        Some((_, pod)) => WaitReason::Terminating.because("the pod is still stopping").on(pod.id()),
+        None if set.observed => return Ok(()),
+        None => WaitReason::Progressing.because("Kubernetes has not seen the change yet").on(set.id()),
+    };
+    Err(wait.with_backoff())
+}
+
 /// Passes if every pod exists and has been Ready for `minReadySeconds`, and none is on its way out.
 pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
     let checked = rules.hooks.iter().any(|hook| !hook.after_start.is_empty());
@@ -202,10 +212,12 @@ fn is_down(shard: &[Running], pod: &Pod, rules: Rules) -> bool {
     }
     // Where readiness needs a quorum, one pod's restart turns its peers unready, and they recover after it does.
     let mut from = pod.since + GRACE;
-    for (_, peer) in shard.iter().flat_map(Running::slots) {
+    for (set, (_, peer)) in shard.iter().flat_map(|running| running.slots().map(|slot| (&running.set, slot))) {
         match peer {
             Some(peer) if peer.uid == pod.uid || (rules.before.contains(&peer.uid) && !peer.terminating) => {}
             Some(peer) if peer.is_up() => from = from.max(peer.since.max(pod.since) + RECOVERY),
+            // That peer may be waiting for this very pod.
+            None if set.ordered && pod.owner.as_ref() == Some(&set.uid) => from = from.max(pod.since + RECOVERY),
             Some(_) | None => return false,
         }
     }

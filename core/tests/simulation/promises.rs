@@ -116,11 +116,12 @@ fn serves(namespace: &Namespace, ordinal: usize) -> bool {
         && namespace.set.is_none_or(|set| ordinal < set.spec.replicas)
 }
 
-/// Whether a pod is down above one that lacks a volume. It can come back only if a second pod stops.
+/// Whether a pod has to come or go above one that lacks a volume. It can only if a second pod stops.
 fn is_wedged(namespace: &Namespace) -> bool {
     namespace.set.is_some_and(|set| {
         let lacks_volume = |it: &usize| namespace.pods[*it].is_some_and(|pod| pod.volumes < set.spec.fixed.templates);
-        (0..set.spec.replicas).skip_while(|it| !lacks_volume(it)).skip(1).any(|it| !serves(namespace, it))
+        let unsettled = |it: usize| (it < set.spec.replicas || namespace.pods[it].is_some()) && !serves(namespace, it);
+        (0..MOST_PODS).skip_while(|it| !lacks_volume(it)).skip(1).any(unsettled)
     })
 }
 

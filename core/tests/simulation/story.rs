@@ -281,15 +281,18 @@ impl Story {
 
     /// Ballast waits for a pod that is down where a volume is to be added, or that was broken before it came.
     fn waits_for_a_lost_pod(&self, place: usize) -> bool {
-        let says_so = self.status(place).is_some_and(|it| it.attention.iter().any(|it| it.reason == "PeerUnready"));
+        let says = |reason| self.status(place).is_some_and(|it| it.attention.iter().any(|it| it.reason == reason));
         let is_so = |site: &Site| {
             let pods = || site.namespace.pods.iter().flatten();
-            let adds_volume = pods().any(|pod| pod.volumes < self.specs[place].fixed.templates);
+            let back = site.journal.as_ref().filter(|it| it.active().is_some_and(|change| change.is_rolling_back()));
+            let aim =
+                back.and_then(|it| spec_of(&it.last_good.as_ref()?.bundle.manifests)).unwrap_or(self.specs[place]);
+            let adds_volume = pods().any(|pod| pod.volumes < aim.fixed.templates);
             let inherited = site.journal.as_ref().and_then(|it| it.active()).is_some_and(|change| !change.recovering);
             let broken = pods().any(|pod| !matches!(pod.image, Image::Good(_)));
             whole(&site.namespace).is_none() && (adds_volume || inherited && broken)
         };
-        says_so && self.sites(place).iter().any(|site| is_so(&site.borrow()))
+        (says("PeerUnready") || says("RollingBack")) && self.sites(place).iter().any(|site| is_so(&site.borrow()))
     }
 
     fn sites(&self, place: usize) -> &[Rc<RefCell<Site>>] {

@@ -164,16 +164,20 @@ impl Executor<'_> {
         Ok(())
     }
 
-    fn before_writing(&self) -> Result<(), Snag> {
-        let running = self.cached().filter(|_| self.body().delete_when_scaled);
-        match running.as_ref().and_then(|running| running.condemned().next()) {
-            Some(pod) => Err(WaitReason::Terminating.because("the pod is still stopping").on(pod.id()).until_change()),
-            None => Ok(()),
+    async fn before_writing(&self) -> Result<(), Snag> {
+        if !self.body().delete_when_scaled || self.run.inspection.known.is_none() {
+            return Ok(());
+        }
+        let live = self.unchanged().await?;
+        if live.spec.delete_when_scaled {
+            Ok(())
+        } else {
+            roll::scaled_down(&set_view(&live), &self.api.site().fresh_pods())
         }
     }
 
     async fn apply(&mut self) -> Result<(), Snag> {
-        self.before_writing()?;
+        self.before_writing().await?;
         if self.run.inspection.known.is_some() {
             self.update(self.body()).await?;
         } else {
@@ -201,7 +205,7 @@ impl Executor<'_> {
 
     async fn recreate(&mut self) -> Result<(), Snag> {
         if self.journal.recreations.is_empty() {
-            self.before_writing()?;
+            self.before_writing().await?;
             let live = set_json(&self.unchanged().await?);
             let recreation = Recreation::begin(&live, &self.body().manifest(), &self.api.cached_pods(), self.now)?;
             self.journal.recreations.insert("db".into(), recreation);
@@ -275,7 +279,10 @@ impl Executor<'_> {
 
     async fn scale(&mut self, replicas: u32, keep_claims: bool) -> Result<(), Snag> {
         match self.decide(|shard, target, rules| roll::scale(shard, target, replicas, rules)).await? {
-            Move::Done if keep_claims && self.body().delete_when_scaled => self.resize(replicas, false).await,
+            Move::Done if keep_claims && self.body().delete_when_scaled => {
+                self.before_writing().await?;
+                self.resize(replicas, false).await
+            }
             next => self.act(next, keep_claims).await,
         }
     }

@@ -231,7 +231,13 @@ impl Target {
     async fn inspect(&mut self, assignment: &Arc<Assignment>, mut pacing: Pacing) -> Preflight {
         let made = self.api.now();
         let verdict = self.judge(assignment).await.unwrap_or_else(Verdict::Stopped);
-        let due = if let Verdict::Stopped(snag) = &verdict { pacing.after(snag, self.api.now()) } else { None };
+        let due = match &verdict {
+            Verdict::Asking(it) if it.findings.sets.iter().any(|set| set.adopt && set.unready) => {
+                pacing.after(&WaitReason::PeerUnready.because("a pod is not Ready").with_backoff(), made)
+            }
+            Verdict::Converged | Verdict::Asking(_) => None,
+            Verdict::Stopped(snag) => pacing.after(snag, self.api.now()),
+        };
         Preflight { assignment: assignment.clone(), verdict, made, due, pacing }
     }
 
