@@ -8,6 +8,7 @@ mod sets;
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::Instant,
 };
 
 use ballast_core::{
@@ -72,6 +73,8 @@ pub struct Inspection {
     pub versions: HashMap<ObjectId, Version>,
     /// Objects whose pods could not be judged yet, for want of something that the plan brings.
     pub unproven: BTreeSet<ObjectId>,
+    /// When the pods of each set last passed their dry run.
+    pub proven: HashMap<ObjectId, Instant>,
     /// Who else last wrote to each set that differs.
     pub rivals: HashMap<ObjectId, String>,
     pub differences: Vec<Difference>,
@@ -127,7 +130,8 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
         Aim::Remove => (Arc::default(), false),
     };
 
-    let (namespace_exists, live) = tokio::try_join!(namespace_exists(agent, workload), read(agent, home, &bundle))?;
+    let live = read(agent, home, &bundle).await?;
+    let namespace_exists = live.keys().any(ObjectId::is_stateful_set) || namespace_exists(agent, workload).await?;
     let live_sets = || journal::set_names(&bundle).filter_map(|name| live.get(&ObjectId::stateful_set(name)));
     let adopting = request.journal.is_blank() && live_sets().next().is_some();
     // A hub that has lost its history names no restart. That must not undo the last one, which would be another.
@@ -167,6 +171,8 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     );
     refusals_first([budgets, quotas])?;
     inspection.unproven.extend(unproven?);
+    let proven = starting.into_iter().filter(|(id, _)| !inspection.unproven.contains(id));
+    inspection.proven = proven.map(|(id, _)| (id, Instant::now())).collect();
     findings.dropped = dropped?;
     let begun = request.journal.active().is_some_and(|change| change.attempt == *request.attempt);
     if matches!(request.aim, Aim::Run(_)) && !begun && findings.first_change().is_some() {

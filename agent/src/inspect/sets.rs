@@ -62,14 +62,26 @@ impl Inspector<'_> {
             change = SetChange::None;
         }
 
-        let claims = self.claims(&next, live).await?;
+        // An update in place can change no claim template, so with the same replicas it leaves the claims as they are.
+        let same_claims = change == SetChange::Update
+            && !adopt
+            && live.is_some_and(|live| Set::of(live).ordinals == Set::of(&next).ordinals);
+        let claims = if same_claims { BTreeMap::new() } else { self.claims(&next, live).await? };
         let shard_label = self.request.policy.shards.as_ref().map(|shards| shards.label.as_str());
-        let evidence =
-            Evidence { live, next: &next, change, adopt, pods: &pods, claims: &claims, services, shard_label };
+        let evidence = Evidence {
+            live,
+            next: &next,
+            change,
+            adopt,
+            pods: &pods,
+            claims: (!same_claims).then_some(&claims),
+            services,
+            shard_label,
+        };
         let assessment = assess(evidence)?;
         let finding = assessment.finding;
         try_join_all(finding.growth.iter().map(|growth| self.try_growth(growth, &claims[&growth.claim]))).await?;
-        if finding.differs() {
+        if finding.differs() && !same_claims {
             self.try_new_claims(&next, &claims).await?;
         }
 

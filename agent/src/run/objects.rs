@@ -86,6 +86,10 @@ impl Executor<'_> {
     }
 
     pub(super) async fn apply(&mut self, id: &ObjectId) -> Result<(), Snag> {
+        if !id.is_stateful_set() {
+            // A LimitRange, say, may change what is admitted.
+            self.run.inspection.proven.clear();
+        }
         if id.is("", "Secret") {
             return self.apply_secret(id).await;
         }

@@ -27,7 +27,10 @@ use crate::{
     inspect::can_start,
 };
 
+/// How old the last look at a shard's pods may be when one of them is stopped.
 const FRESH: Duration = Duration::from_millis(250);
+/// How long a pod's dry run holds. Stopping a pod takes about as long, so a later one would prove no more.
+const PROOF_HOLDS: Duration = Duration::from_secs(10);
 
 pub struct Settling {
     /// When every pod was first Ready, and since when they all have been.
@@ -77,8 +80,9 @@ impl Executor<'_> {
                 Move::Resize { .. } => (name, false),
             };
             let id = ObjectId::stateful_set(set);
+            let proven = self.run.inspection.proven.get(&id).is_some_and(|at| at.elapsed() < PROOF_HOLDS);
             let can_return =
-                async { if returns { can_start(self.home(), &id, &self.body(&id)?).await } else { Ok(()) } };
+                async { if returns && !proven { can_start(self.home(), &id, &self.body(&id)?).await } else { Ok(()) } };
             let began = Instant::now();
             let (mut sets, mut live, ()) = tokio::try_join!(self.refresh(sets), self.unchanged(&id), can_return)?;
             // Webhooks can take seconds over the dry run, and the last look must be the latest.

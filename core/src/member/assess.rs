@@ -31,8 +31,8 @@ pub struct Evidence<'a> {
     pub change: SetChange,
     pub adopt: bool,
     pub pods: &'a Pods,
-    /// Those of `next`'s claims that exist.
-    pub claims: &'a BTreeMap<String, Value>,
+    /// Those of `next`'s claims that exist. None if the change cannot concern them.
+    pub claims: Option<&'a BTreeMap<String, Value>>,
     pub services: &'a [Service],
     pub shard_label: Option<&'a str>,
 }
@@ -94,7 +94,7 @@ pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
             return Err(FailureReason::UnsafeChange.because(message).on(new.id()).at("spec.ordinals.start"));
         }
         finding.gained_labels = gained_labels(live, next, &new.selector, evidence.services)?;
-        finding.growth = growth(live, next, claims, had.max(wanted));
+        finding.growth = claims.map(|claims| growth(live, next, claims, had.max(wanted))).unwrap_or_default();
         let dropped = old.claim_templates.iter().filter(|template| !new.claim_templates.contains(template));
         finding.abandoned_claims =
             dropped.flat_map(|it| old.ordinals.clone().map(|ordinal| old.claim(it, ordinal))).collect();
@@ -111,7 +111,7 @@ pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
     }
     let mut notes = Vec::new();
     for template in next.items("/spec/volumeClaimTemplates") {
-        let size = requested_size(template);
+        let (Some(claims), size) = (claims, requested_size(template)) else { break };
         for name in new.ordinals.clone().map(|ordinal| new.claim(template.name(), ordinal)) {
             match claims.get(&name) {
                 None => demand.add_storage(template, size, true),

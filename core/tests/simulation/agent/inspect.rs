@@ -103,7 +103,7 @@ fn inspect_set(api: &Api, namespace: &Namespace, spec: Spec) -> Result<SetFindin
     let claims: BTreeMap<_, _> = places
         .filter_map(|(ordinal, template)| Some((claim_name(ordinal, template), api.site().claim(ordinal, template)?)))
         .collect();
-    let (live, next, claims) = (live.as_ref(), &next, &claims);
+    let (live, next, claims) = (live.as_ref(), &next, Some(&claims));
     let finding =
         assess(Evidence { live, next, change, adopt, pods: &pods, claims, services: &[], shard_label: None })?.finding;
     if finding.restarts > 0 || finding.replicas > pods.len() as u32 && finding.differs() {
