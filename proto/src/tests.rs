@@ -158,7 +158,10 @@ fn a_token_of_another_version_says_so() {
 
 #[test]
 fn a_token_of_version_1_still_reads() {
-    let token: JoinToken = "ballast1.aHViLmV4YW1wbGUuY29tOjg0NDM.ZXUtMQ.BwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwc.c2VjcmV0.mp-H".parse().unwrap();
+    let token: JoinToken =
+        "ballast1.aHViLmV4YW1wbGUuY29tOjg0NDM.ZXUtMQ.BwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwc.c2VjcmV0.mp-H"
+            .parse()
+            .unwrap();
     let parts = (token.address.as_str(), token.cluster.as_str(), token.fingerprint, token.secret.as_str());
     assert_eq!(parts, ("hub.example.com:8443", "eu-1", Fingerprint([7; 32]), "secret"));
 }
