@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use ballast_cli::sandbox::Sandbox;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 
 use crate::{
     figures::{row, spread},
@@ -21,6 +21,9 @@ const GROUPS: usize = 10;
 const AT_ONCE: usize = 32;
 const PATIENCE: Duration = Duration::from_mins(10);
 const READY: &str = r#"ballast_targets{state="Ready"}"#;
+
+/// One process stands in for thousands of machines. Were all to dial at once, it would miss its own deadlines.
+static DIALLING: Semaphore = Semaphore::const_new(256);
 
 struct Crowd {
     _agents: JoinSet<()>,
@@ -40,7 +43,11 @@ async fn live(puppet: Puppet) {
     const FIRST_PAUSE: Duration = Duration::from_millis(50);
     let (mut reports, mut pause) = (Vec::new(), FIRST_PAUSE);
     loop {
-        if let Ok(mut session) = puppet.connect(reports.clone()).await {
+        let dial = async {
+            let _turn = DIALLING.acquire().await?;
+            puppet.connect(reports.clone()).await
+        };
+        if let Ok(mut session) = dial.await {
             session.obey_until(|_| false).await.expect_err("no report stops it");
             (reports, pause) = (session.reports.into_values().collect(), FIRST_PAUSE);
         }

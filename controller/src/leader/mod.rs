@@ -108,13 +108,15 @@ pub async fn lead(hub: &Hub) -> Result<Infallible> {
         statuses: status::Schedule::new(),
         controls: controls::Controls::default(),
     };
-    leader.load().await;
+    // Callers wait from here on. Turned away, thousands of agents would keep dialling, and slow the loading down.
     hub.term.send_replace(Some(leader.term.clone()));
+    leader.load().await;
     hub.metrics.leader.set(1);
     tracing::info!(epoch = leader.epoch, "leading");
 
     let (mut jobs, mut authorities) = (Vec::new(), hub.authorities.clone());
-    authorities.mark_changed();
+    authorities.mark_unchanged();
+    leader.publish_authority();
     loop {
         let started = Instant::now();
         jobs.drain(..).for_each(|job: Job| job(&mut leader));

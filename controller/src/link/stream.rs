@@ -164,6 +164,7 @@ fn read(reports: Vec<wire::Report>, load: &mut Load) -> Result<Vec<Report>, Stat
             Outcome::Waiting(wait) => clip_cause(wait),
             Outcome::Failed(failure, _) => clip_cause(failure),
         }
+        report.findings.iter_mut().filter_map(Arc::get_mut).for_each(|findings| findings.sets.shrink_to_fit());
         report.notes.truncate(MAX_NOTES);
         report.notes.shrink_to_fit();
         report.notes.iter_mut().for_each(|note| clip(note, 1024));

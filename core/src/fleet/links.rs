@@ -79,7 +79,7 @@ impl Fleet {
     }
 
     /// A report of a workload that the hub knows nothing about is dropped: absence asks for nothing.
-    pub fn report(&mut self, name: &ClusterName, report: Report) {
+    pub fn report(&mut self, name: &ClusterName, mut report: Report) {
         self.books.doubtful |= self.is_warming_up() && report.answered > Some(self.books.inherited);
         let cluster = self.clusters.get_mut(name).filter(|cluster| cluster.link.is_some());
         let (Some(cluster), Some(&id)) = (cluster, self.ids.get(&report.workload)) else { return };
@@ -99,6 +99,11 @@ impl Fleet {
         target.asks = report.findings.is_some() && matches!(report.outcome, Outcome::Waiting(_));
         target.occupied |= report.last_good.is_some()
             || matches!(report.availability, Availability::Available | Availability::Unavailable);
+        // One copy of the names will do for all clusters.
+        report.workload.clone_from(&workload.key);
+        if report.attempt == target.attempt {
+            report.attempt.clone_from(&target.attempt);
+        }
         target.report = Some(Box::new(report));
         target.weigh(&workload.policy);
         self.refresh(id, name);

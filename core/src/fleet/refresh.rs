@@ -278,7 +278,7 @@ impl Workload {
             self.record.completed.retain(|it| *it <= to || *it >= revision);
         }
         for (name, permit) in &mut self.record.permits {
-            permit.fallback &= !self.targets.get(name).is_some_and(Target::is_degraded);
+            permit.fallback &= !self.targets.get(name).is_some_and(|target| target.is_degraded());
         }
     }
 }

@@ -72,7 +72,8 @@ pub(super) struct Workload {
     /// Why the spec has no revision.
     pub obstacle: Option<Obstacle>,
 
-    pub targets: BTreeMap<ClusterName, Target>,
+    /// Boxed, since a tree that is filled in order leaves half of each node empty.
+    pub targets: BTreeMap<ClusterName, Box<Target>>,
     pub sums: Sums,
     /// By stage, with the implicit last one.
     pub stage_sums: Vec<Sums>,

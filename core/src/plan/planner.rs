@@ -44,6 +44,8 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
 
     for phase in &mut phases {
         phase.lanes.retain(|lane| !lane.steps.is_empty());
+        // The hub may hold thousands of plans at once.
+        phase.lanes.iter_mut().for_each(|lane| lane.steps.shrink_to_fit());
     }
     phases.retain(|phase| !phase.lanes.is_empty());
     Plan { basis: findings.digest(), phases, risks: if rollback { Vec::new() } else { risks(findings, policy) } }
