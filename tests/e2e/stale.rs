@@ -160,6 +160,16 @@ async fn an_old_plan_or_a_deposed_leader_is_refused() {
     accept(EPOCH - 1).await(&granted(EPOCH - 1, 9));
     witness.assert_untouched().await;
     assert_contains(&case.a().agent.log(), "has been seen");
+
+    // A hub of another protocol is not obeyed either.
+    let (_up, down) = streams.recv().await.unwrap();
+    let welcome = wire::Welcome { protocol: PROTOCOL + 1, epoch: EPOCH, ca_bundle: ca, ..wire::Welcome::default() };
+    let grant = encode_assignment(&granted(EPOCH, 9), None);
+    for message in [from_hub::Message::Welcome(welcome), from_hub::Message::Assignment(grant)] {
+        down.send(Ok(message.into())).unwrap();
+    }
+    witness.assert_untouched().await;
+    assert_contains(&case.a().agent.log(), &format!("the hub speaks protocol {} and this agent", PROTOCOL + 1));
 }
 
 #[tokio::test]
