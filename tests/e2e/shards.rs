@@ -4,6 +4,8 @@ use ballast_lab::{Change, Event};
 
 use crate::harness::*;
 
+const READY_AFTER: &str = "/spec/template/metadata/annotations/lab.ballast.dev~1ready-after-ms";
+
 fn set_of(pod: &Event) -> String {
     pod.labels["app"].clone()
 }
@@ -42,11 +44,10 @@ async fn shards_go_one_alone_and_then_together_within_both_limits() {
         [("2", json!({"maxConcurrent": 2, "maxConcurrentPercent": 100}), 2), ("3", json!({}), 3)]
     {
         let witness = case.witness().await;
-        let slowly = "/spec/template/metadata/annotations/lab.ballast.dev~1ready-after-ms";
         case.roll_out(
             &sharded(6)
                 .image(tag)
-                .sets(slowly, "800")
+                .sets(READY_AFTER, "800")
                 .spec("/rollout/shards", limits)
                 .spec("/rollout/shards/label", "shard"),
         )
@@ -67,12 +68,12 @@ async fn the_first_failure_stops_new_work_in_every_shard() {
     let db = sharded(4).spec("/rollout/shards", json!({"label": "shard"})).spec("/rollout/onUpdateFailure", "Abort");
     case.roll_out(&db).await;
     let witness = case.witness().await;
-    case.apply(&db.image("2").edit("StatefulSet", "s1x", IMAGE, "db:unpullable").edit(
-        "StatefulSet",
-        "s2x",
-        IMAGE,
-        "db:slow",
-    ))
+    case.apply(
+        &db.image("2")
+            .edit("StatefulSet", "s1x", IMAGE, "db:unpullable")
+            .edit("StatefulSet", "s2x", IMAGE, "db:slow")
+            .edit("StatefulSet", "s2x", READY_AFTER, "12000"),
+    )
     .await;
     case.reports("ImagePullFailed").await;
     case.until("the slow pod", async || case.tags("a").await.contains(&"slow".into()).then_some(())).await;

@@ -11,6 +11,7 @@ use ballast_core::{
         snag::Snag,
         view::Set,
     },
+    outcome::FailureReason,
 };
 use serde_json::{Value, json};
 
@@ -92,6 +93,10 @@ async fn drive(
             (Move::Delete | Move::Abandon, _) => return agent.store.edit(journal, forget).await.map(|()| None),
             (Move::Create(object), _) => match home.apply_new(&id, object).await.map_err(Snag::from) {
                 Ok(_) => {}
+                // A full quota goes on counting the old set for a moment.
+                Err(Snag::Fail(refusal)) if refusal.reason == FailureReason::QuotaExceeded => {
+                    return Err(Snag::Transient(refusal));
+                }
                 Err(Snag::Fail(refusal)) if recreation.refusal.is_none() => {
                     let refused = Recreation { refusal: Some(refusal), ..recreation };
                     agent.store.edit(journal, |it| drop(it.recreations.insert(name.into(), refused))).await?;
