@@ -50,11 +50,13 @@ async fn a_pods_deadline_outlasts_the_agent() {
 #[tokio::test]
 async fn a_crash_soon_after_ready_is_caught_while_settling() {
     let case = Case::three("flaky").await;
-    case.roll_out(&Workload::db()).await;
+    // With one pod, nothing but settling keeps the next cluster waiting until it crashes.
+    let db = Workload::db().replicas(1);
+    case.roll_out(&db).await;
     let witness = case.witness().await;
-    case.apply(&Workload::db().image("flaky").spec("/rollout/settle", "4s")).await;
+    case.apply(&db.image("flaky").spec("/rollout/settle", "4s")).await;
     let failure = case.reports("CrashLooping").await;
-    case.tags_become(&failure.cluster, &["1"; 3]).await;
+    case.tags_become(&failure.cluster, &["1"]).await;
     let seen = witness.after_calm().await;
     assert!(seen.events.iter().all(|event| event.cluster == failure.cluster), "{seen}");
 }
