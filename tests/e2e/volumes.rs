@@ -72,7 +72,8 @@ async fn growth_that_cannot_happen_is_refused_up_front() {
 
 #[tokio::test]
 async fn a_resize_that_never_finishes_fails_with_the_claims_name() {
-    for (class, timeout) in [("stuck", "2s"), ("failing", "10m")] {
+    // Kubernetes 1.30 does not show that a driver has given up, so there both take the whole timeout.
+    for (class, timeout) in [("stuck", "2s"), ("failing", "20s")] {
         let case = Case::one(&format!("grow-{class}")).await;
         let db = Workload::db().sets(CLASS, class);
         case.roll_out(&db).await;
