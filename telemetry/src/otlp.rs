@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry::{Key, KeyValue};
 use opentelemetry_otlp::tonic_types::transport::{Certificate, ClientTlsConfig, Identity};
-use opentelemetry_otlp::{WithHttpConfig, WithTonicConfig};
+use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, WithHttpConfig, WithTonicConfig};
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::trace::span_processor_with_async_runtime::BatchSpanProcessor;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
@@ -80,7 +80,7 @@ pub(crate) fn wanted(variable: impl Fn(&str) -> Option<String>) -> Result<bool> 
     }
 }
 
-/// The exporter reads endpoint, headers and timeout by itself, but no certificates, and for gRPC it trusts no roots.
+/// The exporter reads endpoint and headers by itself, but no certificates, and for gRPC it trusts no roots.
 fn exporter() -> Result<opentelemetry_otlp::SpanExporter> {
     let read = |name| {
         setting(variable, name)
@@ -114,6 +114,9 @@ fn exporter() -> Result<opentelemetry_otlp::SpanExporter> {
             if let Some((certificate, key)) = identity {
                 client = client.identity(reqwest::Identity::from_pem(&[certificate, key].join(&b'\n'))?);
             }
+            // The exporter sets a timeout only on clients of its own making.
+            let millis = setting(variable, "TIMEOUT").map(|it| it.parse()).transpose().context("bad OTLP timeout")?;
+            let client = client.timeout(millis.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis));
             builder.with_http().with_http_client(client.build()?).build()?
         }
         Some(other) => bail!("the OTLP protocol is {other:?}; use grpc or http/protobuf"),
