@@ -179,17 +179,20 @@ impl Fleet {
             let frontier = (workload.life == Life::Live).then_some(workload.frontier);
             let waiting = stopped.chain(frontier).filter(|stage| !workload.is_approved(*stage));
             stages = waiting.map(|stage| workload.rollout.stage_name(stage).to_owned()).collect();
-            volumes = workload.sums.risky > 0;
+            // Whoever means to open a stage must not destroy a volume by the way.
+            volumes = stages.is_empty() && workload.sums.risky > 0;
         }
         let mut approved: Vec<_> = stages.iter().map(|stage| format!("stage {stage}")).collect();
         approved.extend(volumes.then(|| "the risks to volumes".to_owned()));
         if approved.is_empty() {
             return Err("nothing waits for approval; to approve ahead of time, name the stage or the volumes".into());
         }
+        let rest =
+            if workload.sums.risky > 0 && !volumes { "; the risks to volumes need their own approval" } else { "" };
         let progress = &mut self.workload_mut(id).record.progress;
         progress.approvals.extend(stages.into_iter().map(|stage| (stage, by.to_owned())));
         progress.volumes_approved |= volumes;
-        Ok(format!("approved {} for revision {}", approved.join(" and "), progress.revision))
+        Ok(format!("approved {} for revision {}{rest}", approved.join(" and "), progress.revision))
     }
 }
 

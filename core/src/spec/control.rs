@@ -59,7 +59,8 @@ pub struct ActionSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1024), inner(length(max = 63)))]
     pub clusters: Vec<String>,
-    /// The stage to approve. Without `stage` and `volumes`, Approve covers what is waiting at the time.
+    /// The stage to approve. Without `stage` and `volumes`, Approve covers the stages that wait or, if none does, the
+    /// risks to volumes.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 63))]
     pub stage: Option<String>,

@@ -32,6 +32,17 @@ fn risks_to_volumes_wait_for_an_approval_of_that_revision() {
 }
 
 #[test]
+fn approving_a_stage_does_not_approve_its_risks_to_volumes() {
+    let mut world = installed(&json!({}));
+    world.apply("db", "risky", &json!({"rollout": {"stages": [{"name": "all", "clusters": {}, "approval": true}]}}));
+    let approval = json!({"workload": "db", "action": "Approve", "revision": 2});
+    world.act(&approval);
+    assert!(world.begun.is_empty() && world.verdicts[0].message.contains("their own approval"));
+    world.act(&approval);
+    assert_eq!(world.busy(), "a");
+}
+
+#[test]
 fn a_retry_tries_the_failed_cluster_again() {
     let mut world = installed(&json!({}));
     world.act(&action("Retry"));
