@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder, Retryable};
 use kube::{Client, Config, core::Status};
 
 pub const NAME: &str = "ballast-controller";
-const DEADLINE: Duration = Duration::from_secs(10);
+/// Long enough to outlast an admission webhook that hangs for its default 10 s, and is then ignored.
+const DEADLINE: Duration = Duration::from_secs(20);
 
 pub fn client(mut config: Config) -> Result<Client> {
     // kube would repeat a write for minutes, long after the lease that allowed it has gone.
@@ -44,7 +45,7 @@ pub fn describe(error: &anyhow::Error) -> String {
 }
 
 /// Without end.
-pub fn delays() -> impl Iterator<Item = Duration> + Send + Sync + Unpin {
+pub fn delays() -> ExponentialBackoff {
     let (least, most) = (Duration::from_millis(100), Duration::from_secs(3));
     ExponentialBuilder::new().with_min_delay(least).with_max_delay(most).with_jitter().without_max_times().build()
 }

@@ -7,9 +7,8 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use ballast_core::id::{ClusterName, Digest, Uid};
+use ballast_core::id::{ClusterName, Digest};
 use ballast_proto::{SERVER_NAME, provider};
-use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
@@ -31,7 +30,7 @@ use x509_parser::{prelude::ASN1Time, x509::AttributeTypeAndValue};
 use crate::{
     Options, api,
     clients::Clients,
-    watch::{self, Change, Update},
+    watch::{Change, Follower, Update},
 };
 
 const OWN_SECRET: &str = "ballast-ca";
@@ -43,9 +42,8 @@ const BACKDATE: Duration = Duration::from_mins(5);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub cluster: ClusterName,
-    /// Of the FleetCluster, so that one made again under the same name does not accept it.
-    pub uid: Uid,
-    /// The digest of the key that joined. Renewals keep it, and a later join replaces it.
+    /// The digest of the key that joined, which the FleetCluster's status must name. Renewals keep it, and a later join
+    /// replaces it. A FleetCluster that is made again has no status, unless it is restored from a backup.
     pub joined_with: String,
 }
 
@@ -59,7 +57,6 @@ impl Member {
         let subject = certificate.subject();
         Some(Self {
             cluster: text(subject.iter_common_name())?.into(),
-            uid: text(subject.iter_organization())?.into(),
             joined_with: text(subject.iter_organizational_unit())?.into(),
         })
     }
@@ -151,11 +148,8 @@ impl Authority {
 
     /// A client certificate in PEM.
     pub fn sign(&self, member: &Member, key: &impl PublicKeyData, lifetime: Duration) -> Result<String> {
-        let subject = [
-            (DnType::CommonName, member.cluster.as_str()),
-            (DnType::OrganizationName, member.uid.as_str()),
-            (DnType::OrganizationalUnitName, &member.joined_with),
-        ];
+        let subject =
+            [(DnType::CommonName, member.cluster.as_str()), (DnType::OrganizationalUnitName, &member.joined_with)];
         let mut params = params(&subject, lifetime)?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         Ok(params.signed_by(key, &self.issuer)?.pem())
@@ -185,9 +179,9 @@ pub async fn maintain(
     let (sender, receiver) = channel(Arc::new(api::persist("load the CA", load).await));
 
     let reload = async move {
-        let mut updates = std::pin::pin!(watch::follow(secrets, watch::named(&name)));
+        let mut updates = Follower::named(secrets, &name);
         loop {
-            let Some(Update::Changes(mut changes)) = updates.next().await else { continue };
+            let Update::Changes(mut changes) = updates.next().await else { continue };
             let Some(Change::Applied(secret)) = changes.pop() else { continue };
             match Authority::read(&secret) {
                 Ok(authority) if authority.bundle == sender.borrow().bundle => {}

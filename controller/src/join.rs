@@ -9,7 +9,6 @@ use ballast_core::{
     spec::{CLUSTER_LABEL, ClusterSpec, check_label},
 };
 use ballast_proto::{Fingerprint, JoinToken};
-use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -20,7 +19,7 @@ use serde_json::json;
 
 use crate::{
     resources::FleetCluster,
-    watch::{self, Update},
+    watch::{Follower, Update},
 };
 
 /// The ConfigMap in the controller's namespace that says how to reach it.
@@ -50,8 +49,8 @@ pub async fn hub_info(client: &Client, namespace: &str) -> Result<HubInfo> {
 
 /// Waits until a leader has said how to reach it, so that `ballast join` works as soon as a replica is ready.
 pub(crate) async fn until_possible(client: &Client, namespace: &str) {
-    let updates = watch::follow(Api::<ConfigMap>::namespaced(client.clone(), namespace), watch::named(INFO));
-    updates.any(async |update| matches!(update, Update::Changes(changes) if !changes.is_empty())).await;
+    let mut info = Follower::named(Api::<ConfigMap>::namespaced(client.clone(), namespace), INFO);
+    while !matches!(info.next().await, Update::Changes(changes) if !changes.is_empty()) {}
 }
 
 /// Creates or labels the FleetCluster, and returns a token that one agent can use within `valid_for`. Any earlier

@@ -1,31 +1,25 @@
 //! Chooses the leader. Safety does not rest on it, nor on any clock: the ledger fences a leader that has been replaced.
 
-use std::{net::SocketAddr, pin::pin, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Result, anyhow};
-use futures::StreamExt;
 use jiff::Timestamp;
 use k8s_openapi::{
-    api::{
-        coordination::v1::{Lease, LeaseSpec},
-        core::v1::Pod,
-    },
+    api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{
     Api, Client,
-    api::{Patch, PatchParams, PostParams},
+    api::PostParams,
     core::{ObjectMeta, Status},
 };
-use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::{
     Options, api,
-    watch::{self, Change, Update},
+    watch::{Change, Follower, Update},
 };
 
-const LEADER_LABEL: &str = "ballast.dev/leader";
 /// A standby takes a lease that it has seen unchanged for this long, by its own clock.
 const DURATION: Duration = Duration::from_secs(15);
 /// A leader stops when it has not renewed for this long, which is before any standby starts.
@@ -35,7 +29,6 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 pub struct Elector {
     leases: Api<Lease>,
-    pod: Option<(Api<Pod>, String)>,
     identity: String,
     held: Option<(Lease, Instant)>,
 }
@@ -52,20 +45,18 @@ impl Elector {
         let host = host.unwrap_or_else(|_| format!("{:016x}", rand::random::<u64>()));
         Self {
             leases: Api::namespaced(client.clone(), &options.namespace),
-            pod: options.pod_name.clone().map(|name| (Api::namespaced(client.clone(), &options.namespace), name)),
             identity: format!("{}_{listening}", host.trim()),
             held: None,
         }
     }
 
     pub async fn acquire(&mut self) {
-        api::persist("take the leader's label off this pod", || self.label(false)).await;
-        let mut updates = pin!(watch::follow(self.leases.clone(), watch::named(api::NAME)));
+        let mut updates = Follower::named(self.leases.clone(), api::NAME);
         let (mut seen, mut free_at): (Option<Lease>, Option<Instant>) = (None, None);
         while self.held.is_none() {
             tokio::select! {
                 biased;
-                Some(update) = updates.next() => {
+                update = updates.next() => {
                     let Update::Changes(mut changes) = update else { continue };
                     let now = Instant::now();
                     free_at = Some(match changes.pop() {
@@ -118,20 +109,9 @@ impl Elector {
 
     /// Renews the lease, and returns why once it no longer can.
     pub async fn keep(&mut self) -> anyhow::Error {
-        let mut labelled = false;
         while let Some((lease, renewed)) = self.held.clone() {
-            let renew = async {
-                if !labelled {
-                    labelled = self
-                        .label(true)
-                        .await
-                        .inspect_err(|it| tracing::warn!("cannot label this pod: {}", api::describe(it)))
-                        .is_ok();
-                }
-                sleep_until(renewed + RENEW).await;
-                self.renew(lease).await;
-            };
-            if timeout_at(renewed + GIVE_UP, renew).await.is_err() {
+            sleep_until(renewed + RENEW).await;
+            if timeout_at(renewed + GIVE_UP, self.renew(lease)).await.is_err() {
                 return anyhow!("the lease could not be renewed for {GIVE_UP:?}");
             }
         }
@@ -164,16 +144,10 @@ impl Elector {
                 api::call_unless(Status::is_conflict, self.leases.replace(api::NAME, &PostParams::default(), &lease))
                     .await?;
             }
-            self.label(false).await
+            anyhow::Ok(())
         };
         if let Err(error) = timeout(FAREWELL, release).await.unwrap_or_else(|late| Err(late.into())) {
             tracing::warn!("cannot give up the lease: {}", api::describe(&error));
         }
-    }
-
-    async fn label(&self, leading: bool) -> Result<()> {
-        let Some((pods, name)) = &self.pod else { return Ok(()) };
-        let patch = Patch::Merge(json!({"metadata": {"labels": {LEADER_LABEL: leading.then_some("true")}}}));
-        api::call(pods.patch_metadata(name, &PatchParams::default(), &patch)).await.map(drop)
     }
 }

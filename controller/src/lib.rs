@@ -2,8 +2,9 @@
 //!
 //! - For the CLI too: [`resources`] has the four kinds, [`revisions`] their history, [`join`] invitations.
 //! - `api` and `watch` talk to the hub's API server. `lease` elects a leader, and `ledger` fences the others.
+//! - `mirror` keeps a standby ready to lead, and `label` sends agents to the replica that does.
 //! - `leader` is one term of office: a single task that owns the fleet's state. `hub` is the handle to it.
-//! - `server` listens, with the certificates of `authority`; `clients` checks callers' own.
+//! - `server` listens, with the certificates of `authority`; `clients` checks callers' own, and `lobby` their number.
 //! - `link` serves the agents, `operator` the CLI.
 
 mod api;
@@ -11,11 +12,14 @@ mod authority;
 mod clients;
 mod hub;
 pub mod join;
+mod label;
 mod leader;
 mod lease;
 mod ledger;
 mod link;
+mod lobby;
 mod metrics;
+mod mirror;
 mod operator;
 mod pace;
 pub mod resources;
@@ -23,7 +27,7 @@ pub mod revisions;
 mod server;
 mod watch;
 
-use std::{net::SocketAddr, process::ExitCode, time::Duration};
+use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use ballast_core::spec::Span;
@@ -32,10 +36,10 @@ use clap::Parser;
 use kube::Client;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::TcpListener;
+use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{hub::Hub, lease::Elector, metrics::Metrics};
+use self::{hub::Hub, lease::Elector, metrics::Metrics, mirror::Mirror};
 
 /// Rolls StatefulSets out across a fleet of clusters. Finds the hub's Kubernetes API as kubectl does.
 #[derive(Clone, Debug, Parser)]
@@ -111,10 +115,10 @@ async fn run(
     readiness: Readiness,
     stop: impl Future,
 ) -> Result<()> {
-    let listener = TcpListener::bind(options.listen).await;
+    let listener = server::listen(options.listen);
     let listener = listener.with_context(|| format!("cannot listen on {} (--listen)", options.listen))?;
     let address = listener.local_addr()?;
-    let mut elector = Elector::new(&client, &options, address);
+    let elector = Arc::new(Mutex::new(Elector::new(&client, &options, address)));
     let work = async {
         let (authority, reload) = authority::maintain(&client, &options).await;
         let hub = Hub::new(client.clone(), options.clone(), authority, metrics);
@@ -128,9 +132,9 @@ async fn run(
         tokio::select! {
             never = announce => never,
             // On a task of its own, so that connections are accepted while the leader thinks.
-            ended = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, hub.clone()))) => ended?,
+            ended = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, hub.clone()))) => match ended? {},
             never = reload => match never {},
-            never = campaign(&mut elector, &hub) => match never {},
+            never = campaign(&elector, &hub) => match never {},
         }
     };
     let ended = tokio::select! {
@@ -138,19 +142,28 @@ async fn run(
         ended = work => ended,
     };
     // The term has been dropped by now, so nothing is written after the lease is given up.
-    elector.resign().await;
+    elector.lock().await.resign().await;
     ended
 }
 
-async fn campaign(elector: &mut Elector, hub: &Hub) -> std::convert::Infallible {
+async fn campaign(elector: &Arc<Mutex<Elector>>, hub: &Hub) -> std::convert::Infallible {
     loop {
-        elector.acquire().await;
+        let (client, mut mirror) = (hub.client(), Mirror::new(&hub.client()));
+        let mut candidate = elector.clone().lock_owned().await;
+        tokio::select! {
+            () = candidate.acquire() => {}
+            never = mirror.keep_up() => match never {},
+            never = label::show(&client, &hub.options, false) => match never {},
+        }
+        // On a task of its own, so that no long decision can keep the lease from being renewed.
+        let renewals = AbortOnDropHandle::new(tokio::spawn(async move { candidate.keep().await }));
         let why = tokio::select! {
-            why = elector.keep() => why,
-            Err(why) = leader::lead(hub) => why,
+            why = renewals => why.unwrap_or_else(Into::into),
+            Err(why) = leader::lead(hub, mirror) => why,
+            never = label::show(&client, &hub.options, true) => match never {},
         };
         tracing::warn!("not leading: {why:#}");
-        elector.resign().await;
+        elector.lock().await.resign().await;
         // Another replica may do better, and gets the first try.
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

@@ -26,6 +26,21 @@ pub struct StoredRevision {
     pub snapshot: Snapshot,
 }
 
+/// Decoded as it is read, since a revision is many times larger as a tree of JSON.
+#[derive(Clone, Debug, Deserialize, Resource)]
+#[resource(inherit = ControllerRevision)]
+#[serde(from = "ControllerRevision")]
+pub(crate) struct Decoded {
+    pub metadata: ObjectMeta,
+    pub snapshot: Result<Snapshot, String>,
+}
+
+impl From<ControllerRevision> for Decoded {
+    fn from(stored: ControllerRevision) -> Self {
+        Self { snapshot: decode(&stored).map_err(|error| format!("{error:#}")), metadata: stored.metadata }
+    }
+}
+
 /// The revisions that a workload still has, oldest first.
 pub async fn history(client: &Client, workload: &FleetWorkload) -> Result<Vec<StoredRevision>> {
     let api = Api::<ControllerRevision>::namespaced(client.clone(), &workload.key().namespace);

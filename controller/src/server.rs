@@ -1,77 +1,89 @@
 //! The one TLS listener, and the gRPC services behind it.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ballast_proto::{
     CONNECT_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, MAX_MESSAGE_BYTES, wire::link_server::LinkServer,
 };
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::{Semaphore, mpsc},
+use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tonic::{service::Routes, transport::server::Connected};
+use tower::ServiceExt;
+
+use crate::{
+    hub::Hub,
+    link::LinkService,
+    lobby::{Connection, Lobby},
+    operator,
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{service::Routes, transport::Server};
 
-use crate::{hub::Hub, link::LinkService, operator};
-
-const MAX_HANDSHAKES: usize = 4096;
+/// A whole fleet dials at once when its leader changes.
+const BACKLOG: u32 = 4096;
 const MAX_STREAMS_PER_CONNECTION: u32 = 16;
-/// For the one call of the link that anyone may make.
-const MAX_JOIN_BYTES: usize = 16 << 10;
+/// What a peer may send that nobody has read yet.
+const WINDOW_BYTES: u32 = 128 << 10;
+/// For the calls that anyone may make.
+pub const MAX_OPEN_CALL_BYTES: usize = 16 << 10;
+
+pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
 
 /// Every service is added here. A client certificate is optional and may be anyone's, so each must check who is calling.
 fn routes(hub: &Hub) -> Routes {
     let link = LinkServer::new(LinkService::new(hub.clone())).max_encoding_message_size(MAX_MESSAGE_BYTES);
     let routes = operator::mount(Routes::new(link.clone().max_decoding_message_size(MAX_MESSAGE_BYTES)), hub);
-    let small = link.max_decoding_message_size(MAX_JOIN_BYTES);
+    let small = link.max_decoding_message_size(MAX_OPEN_CALL_BYTES);
     let router = routes.into_axum_router().route_service("/ballast.v1alpha1.Link/Join", small.clone());
-    router.route_service("/ballast.v1alpha1.Link/Renew", small).into()
+    Routes::from(router.route_service("/ballast.v1alpha1.Link/Renew", small)).prepare()
 }
 
-pub async fn serve(listener: TcpListener, hub: Hub) -> Result<()> {
-    let (accepted, connections) = mpsc::channel(64);
-    let server = Server::builder()
-        .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-        .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-        .add_routes(routes(&hub))
-        .serve_with_incoming(ReceiverStream::new(connections));
-    tokio::select! {
-        ended = server => ended.context("the gRPC server failed"),
-        ended = accept(listener, hub, accepted) => ended,
-    }
-}
-
-/// Each handshake uses the CA as it is then, and has a task of its own so that a slow one holds up no other.
-async fn accept(
-    listener: TcpListener,
-    hub: Hub,
-    accepted: mpsc::Sender<Result<TlsStream<TcpStream>, Infallible>>,
-) -> Result<()> {
-    let handshakes = Arc::new(Semaphore::new(MAX_HANDSHAKES));
+/// Each connection uses the CA as it is then, and has a task of its own so that a slow one holds up no other.
+pub async fn serve(listener: TcpListener, hub: Hub) -> Infallible {
+    let (routes, lobby) = (routes(&hub), Arc::new(Lobby::default()));
     loop {
-        let turn = handshakes.clone().acquire_owned().await?;
         let (tcp, peer) = match listener.accept().await {
-            Ok(connection) => connection,
+            Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             }
         };
-        let (tls, accepted) = (TlsAcceptor::from(hub.authority().tls.clone()), accepted.clone());
-        let handshake = async move {
-            tcp.set_nodelay(true)?;
-            let stream = tokio::time::timeout(CONNECT_TIMEOUT, tls.accept(tcp)).await??;
-            accepted.send(Ok(stream)).await.ok().context("the server has stopped")
-        };
+        let connection = lobby.admit().await;
+        let (tls, routes) = (TlsAcceptor::from(hub.authority().tls.clone()), routes.clone());
         tokio::spawn(async move {
-            if let Err(error) = handshake.await {
-                tracing::debug!(%peer, "no TLS handshake: {error:#}");
+            let ended = connection.evicted.run_until_cancelled(converse(tcp, tls, routes, &connection)).await;
+            if let Some(Err(error)) = ended {
+                tracing::debug!(%peer, "a connection has failed: {error:#}");
             }
-            drop(turn);
         });
     }
+}
+
+async fn converse(tcp: TcpStream, tls: TlsAcceptor, routes: Routes, connection: &Arc<Connection>) -> Result<()> {
+    tcp.set_nodelay(true)?;
+    // Boxed, since hyper's state has room for several of it.
+    let stream = Box::new(Box::pin(tokio::time::timeout(CONNECT_TIMEOUT, tls.accept(tcp))).await??);
+    let (peer, connection) = (stream.connect_info(), connection.clone());
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        request.extensions_mut().insert(connection.clone());
+        routes.clone().oneshot(request)
+    });
+    let served = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(KEEPALIVE_INTERVAL)
+        .keep_alive_timeout(KEEPALIVE_TIMEOUT)
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    Ok(served.await?)
 }

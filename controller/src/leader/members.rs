@@ -81,7 +81,8 @@ impl Leader {
     }
 
     pub fn authorize(&self, member: &Member) -> Result<(), Status> {
-        let known = self.members.get(&member.cluster).filter(|known| known.uid == member.uid).ok_or_else(deleted)?;
+        let known =
+            self.members.get(&member.cluster).filter(|known| !known.joined_with.is_empty()).ok_or_else(deleted)?;
         if known.joined_with == member.joined_with { Ok(()) } else { Err(superseded()) }
     }
 

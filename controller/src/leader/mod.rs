@@ -24,9 +24,8 @@ use ballast_core::{
     link::Assignment,
 };
 use ballast_telemetry::trace;
-use futures::{FutureExt, StreamExt};
+use futures::FutureExt;
 use jiff::Timestamp;
-use kube::{Api, api::ListParams};
 use tokio::{
     sync::{Semaphore, mpsc},
     task::JoinSet,
@@ -34,18 +33,18 @@ use tokio::{
 };
 use tracing::Span;
 
-pub(crate) use self::workloads::hub_secret;
+pub(crate) use self::workloads::{distributed_secrets, hub_secret};
 use crate::{
     hub::{Hub, Term},
     ledger::Store,
+    mirror::{Copies, Mirror},
     pace::Pace,
-    watch::{self, Change, Update, Watched},
+    watch::{Change, Update, Watched},
 };
 
 pub type Job = Box<dyn FnOnce(&mut Leader) + Send>;
 
 const JOBS_PER_DECISION: usize = 512;
-const CLUSTERS_PER_PAGE: u32 = 1000;
 const CONCURRENT_WRITES: usize = 16;
 /// A quiet hub writes the ledger at once. A busy one lets grants gather, so its load on the API server is bounded.
 const LEDGER_WRITES_PER_SECOND: u32 = 6;
@@ -82,7 +81,7 @@ pub struct Leader {
 }
 
 /// Leads until another leader is found to have taken over. Dropping it ends the term, with all its tasks and streams.
-pub async fn lead(hub: &Hub) -> Result<Infallible> {
+pub async fn lead(hub: &Hub, mut mirror: Mirror) -> Result<Infallible> {
     // The fence comes first, so that nothing which is read afterwards can be changed by the last leader's grants.
     let (mut store, stored) = Store::open(&hub.client(), &hub.options.namespace).await?;
     let mut fleet = Fleet::new(stored, Timestamp::now());
@@ -110,7 +109,8 @@ pub async fn lead(hub: &Hub) -> Result<Infallible> {
     };
     // Callers wait from here on. Turned away, thousands of agents would keep dialling, and slow the loading down.
     hub.term.send_replace(Some(leader.term.clone()));
-    leader.load().await;
+    mirror.verify().await;
+    leader.load(mirror);
     hub.metrics.leader.set(1);
     tracing::info!(epoch = leader.epoch, "leading");
 
@@ -150,34 +150,28 @@ impl Drop for Leader {
 }
 
 impl Leader {
-    /// Reads all that the hub has, so that no decision is made on part of it.
-    async fn load(&mut self) {
-        let all = ListParams::default;
-        self.follow(all().limit(CLUSTERS_PER_PAGE), Self::cluster_changed).await;
-        self.follow(all(), Self::budget_changed).await;
-        self.follow(workloads::distributed(), Self::secret_changed).await;
-        self.follow(all(), Self::workload_changed).await;
-        self.load_revisions().await;
-        self.follow(all(), Self::action_changed).await;
+    /// Takes in all that the hub has, so that no decision is made on part of it.
+    fn load(&mut self, Mirror { clusters, budgets, secrets, workloads, revisions, actions }: Mirror) {
+        self.follow(clusters, Self::cluster_changed);
+        self.follow(budgets, Self::budget_changed);
+        self.follow(secrets, Self::secret_changed);
+        self.follow(workloads, Self::workload_changed);
+        // Only the leader writes revisions, so it needs no watch on them.
+        self.load_revisions(revisions.objects.into_values());
+        self.follow(actions, Self::action_changed);
     }
 
     /// Applies every object of a kind now, and each change from then on.
-    async fn follow<K: Watched>(&mut self, selection: ListParams, apply: fn(&mut Self, Change<K>)) {
-        let mut updates = watch::follow(Api::<K>::all(self.hub.client()), selection).boxed();
-        while let Some(update) = updates.next().await {
-            if let Update::Changes(changes) = update {
-                changes.into_iter().for_each(|change| apply(self, change));
-                break;
-            }
-        }
+    fn follow<K: Watched>(&mut self, Copies { objects, mut follower }: Copies<K>, apply: fn(&mut Self, Change<K>)) {
+        objects.into_values().for_each(|object| apply(self, Change::Applied(object)));
         let term = self.term.clone();
         self.tasks.spawn(async move {
-            while let Some(update) = updates.next().await {
+            loop {
+                let update = follower.next().await;
                 if term.0.send(Box::new(move |leader| leader.update(update, apply))).await.is_err() {
-                    break;
+                    return Box::new(|_: &mut Self| {}) as Job;
                 }
             }
-            Box::new(|_: &mut Self| {}) as Job
         });
     }
 

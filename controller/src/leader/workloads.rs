@@ -26,8 +26,8 @@ use super::{Leader, rollout_trace, status::Publication};
 use crate::{
     api,
     resources::{FINALIZER, FleetWorkload, TRACEPARENT_ANNOTATION, uid_of},
-    revisions::{self, OWNER_LABEL},
-    watch::{self, Change, Watched},
+    revisions::{self, Decoded, OWNER_LABEL},
+    watch::{Change, Watched},
 };
 
 /// The value of the distribute label on Ballast's own copies, so that one watch sees both.
@@ -35,7 +35,7 @@ const COPY: &str = "copy";
 /// A copy is always Opaque, so that no other controller takes an interest in it.
 const TYPE_ANNOTATION: &str = "ballast.dev/type";
 
-pub(super) fn distributed() -> ListParams {
+pub(crate) fn distributed_secrets() -> ListParams {
     ListParams::default().labels(&format!("{DISTRIBUTE_LABEL} in (true,{COPY})"))
 }
 
@@ -135,22 +135,18 @@ impl Leader {
         }
     }
 
-    /// Only the leader writes revisions, so it reads them once and needs no watch.
-    pub(super) async fn load_revisions(&mut self) {
-        let (api, ours) =
-            (Api::<ControllerRevision>::all(self.hub.client()), ListParams::default().labels(OWNER_LABEL));
+    pub(super) fn load_revisions(&mut self, stored: impl Iterator<Item = Decoded>) {
         let owners: HashMap<_, _> = self.workloads.iter().map(|(key, it)| (it.uid.clone(), key.clone())).collect();
-        // Each is decoded as its page comes, since a revision is many times larger as a tree of JSON.
-        let decode = |stored: ControllerRevision| {
-            let (uid, key) = owners.get_key_value(stored.labels().get(OWNER_LABEL)?.as_str())?;
-            (stored.namespace()? == *key.namespace).then(|| (key, uid, revisions::decode(&stored)))
-        };
-        let (found, _) = api::persist("list the revisions", || watch::list(&api, &ours, decode)).await;
-        for (key, uid, snapshot) in found.into_iter().flatten() {
-            match (snapshot, self.workloads.get_mut(key)) {
+        for stored in stored {
+            let owner = stored.labels().get(OWNER_LABEL).and_then(|uid| owners.get_key_value(uid.as_str()));
+            let Some((uid, key)) = owner.filter(|(_, key)| stored.namespace().as_deref() == Some(&key.namespace))
+            else {
+                continue;
+            };
+            match (stored.snapshot, self.workloads.get_mut(key)) {
                 (Ok(snapshot), _) => self.fleet.add_revision(key, uid, snapshot),
                 (Err(error), Some(tracked)) => {
-                    let damage = FailureReason::InvalidSpec.because(format!("the ControllerRevision {error:#}"));
+                    let damage = FailureReason::InvalidSpec.because(format!("the ControllerRevision {error}"));
                     tracked.damage = Some(damage.clone());
                     self.fleet.set_workload(tracked.input(key, Err(damage), WorkloadStatus::default()));
                 }

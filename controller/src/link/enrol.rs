@@ -21,7 +21,7 @@ use crate::{
     api,
     authority::{Member, key_digest},
     join::invitation,
-    resources::{FleetCluster, uid_of},
+    resources::FleetCluster,
 };
 
 /// Whatever else the request asks for is ignored.
@@ -52,7 +52,7 @@ impl LinkService {
         let cluster = api::call(clusters.get_opt(name.as_str())).await.map_err(unavailable)?.ok_or_else(wrong)?;
         let (_, expires) = invitation(&cluster).filter(|(digest, _)| *digest == presented).ok_or_else(wrong)?;
         let (key, now) = (public_key(&request.csr)?, Timestamp::now());
-        let member = Member { cluster: name, uid: uid_of(&cluster.metadata), joined_with: key_digest(&key) };
+        let member = Member { cluster: name, joined_with: key_digest(&key) };
         let joined = ClusterStatus {
             joined_at: Timestamp::from_second(now.as_second()).ok(),
             spent_invitation: presented.to_string(),

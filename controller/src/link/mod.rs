@@ -7,14 +7,14 @@ mod enrol;
 mod outbox;
 mod stream;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use ballast_proto::wire::{self, link_server::Link};
 use futures::stream::BoxStream;
 pub use outbox::Outbox;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{authority::Member, hub::Hub, pace::Pace};
+use crate::{authority::Member, hub::Hub, lobby::Connection, pace::Pace};
 
 pub struct LinkService {
     hub: Hub,
@@ -59,6 +59,7 @@ impl Link for LinkService {
 
     async fn sync(&self, request: Request<Streaming<wire::FromAgent>>) -> Result<Response<Self::SyncStream>, Status> {
         let member = caller(&self.hub, &request);
-        self.answer("sync", async { stream::open(&self.hub, member?, request.into_inner()).await }.await)
+        let connection = request.extensions().get::<Arc<Connection>>().expect("the server adds it").clone();
+        self.answer("sync", async { stream::open(&self.hub, member?, connection, request.into_inner()).await }.await)
     }
 }

@@ -23,6 +23,7 @@ use super::outbox::{Letter, Outbox};
 use crate::{
     authority::Member,
     hub::{Hub, Term},
+    lobby::Connection,
     pace::Pace,
 };
 
@@ -39,6 +40,7 @@ const MAX_NOTES: usize = 20;
 pub async fn open(
     hub: &Hub,
     member: Member,
+    connection: Arc<Connection>,
     mut incoming: Streaming<FromAgent>,
 ) -> Result<BoxStream<'static, Result<FromHub, Status>>, Status> {
     let (term, asked) = (hub.term()?, member.clone());
@@ -74,7 +76,9 @@ pub async fn open(
         cluster: cluster.to_string(),
         ca_bundle: hub.authority().bundle.clone(),
     };
+    let excuse = connection.excuse();
     tokio::spawn(async move {
+        let _excuse = excuse;
         let ended = session.outbox.closed.run_until_cancelled(session.listen(incoming)).await;
         ended.and_then(Result::err).into_iter().for_each(|why| session.outbox.close(why));
     });

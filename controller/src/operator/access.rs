@@ -17,6 +17,7 @@ use crate::{api, clients::Clients};
 /// Where an API server publishes the CA that its clients' certificates must be signed by.
 const CLIENT_CA: (&str, &str, &str) = ("kube-system", "extension-apiserver-authentication", "client-ca-file");
 
+#[derive(Clone)]
 pub(super) struct Caller {
     client: Client,
     user: UserInfo,

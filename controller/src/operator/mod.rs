@@ -12,7 +12,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use ballast_core::{fleet::HubSecret, id::WorkloadKey};
 use ballast_proto::wire::{
     self, Fleet, Forecast, PlanRequest, WatchRequest,
-    operator_api_server::{OperatorApi, OperatorApiServer},
+    operator_api_server::{OperatorApi, OperatorApiServer, SERVICE_NAME},
     watch_request::Subject,
 };
 use futures::{StreamExt, stream::BoxStream};
@@ -22,13 +22,19 @@ use tokio::{
     sync::{Semaphore, watch},
     time::{Instant, sleep_until, timeout, timeout_at},
 };
-use tonic::{Request, Response, Status, service::Routes};
+use tonic::{
+    Request, Response, Status,
+    service::Routes,
+    transport::server::{TcpConnectInfo, TlsConnectInfo},
+};
+use tower::ServiceExt;
 
 use self::access::{Caller, Right};
 use crate::{
     hub::Hub,
     leader::hub_secret,
     resources::{FleetBudget, FleetCluster, FleetWorkload},
+    server::MAX_OPEN_CALL_BYTES,
 };
 
 /// How long a right that was taken away may still be used.
@@ -47,34 +53,49 @@ pub(crate) fn mount(routes: Routes, hub: &Hub) -> Routes {
         .register_encoded_file_descriptor_set(wire::DESCRIPTORS)
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         .build_v1()
-        .expect("the descriptors are made by the build");
-    let operator = OperatorApiServer::new(Service { hub: hub.clone(), checks: Semaphore::new(MOST_CHECKS) });
-    routes.add_service(operator).add_service(reflection).add_service(tonic_health::server::health_reporter().1)
+        .expect("the descriptors are made by the build")
+        .max_decoding_message_size(MAX_OPEN_CALL_BYTES);
+    let health = tonic_health::server::health_reporter().1.max_decoding_message_size(MAX_OPEN_CALL_BYTES);
+    let (hub, checks) = (hub.clone(), Arc::new(Semaphore::new(MOST_CHECKS)));
+    // The caller is identified before its message is read, so that a stranger's takes no memory.
+    let guarded = tower::service_fn(move |request: http::Request<_>| {
+        let (hub, checks, (mut head, body)) = (hub.clone(), checks.clone(), request.into_parts());
+        async move {
+            match identify(&hub, &checks, &head).await {
+                Ok(caller) => head.extensions.insert(caller),
+                Err(refusal) => return Ok(refusal.into_http()),
+            };
+            OperatorApiServer::new(Service { hub }).oneshot(http::Request::from_parts(head, body)).await
+        }
+    });
+    let router = routes.add_service(reflection).add_service(health).into_axum_router();
+    router.route_service(&format!("/{SERVICE_NAME}/{{method}}"), guarded).into()
+}
+
+async fn identify(hub: &Hub, checks: &Semaphore, head: &http::request::Parts) -> Result<Caller, Status> {
+    let tls = head.extensions.get::<TlsConnectInfo<TcpConnectInfo>>();
+    let chain = tls.and_then(TlsConnectInfo::peer_certs).unwrap_or_default();
+    let header = head.headers.get("authorization").and_then(|value| value.to_str().ok());
+    let token = header.and_then(|it| it.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let turn = timeout(TURN_TIMEOUT, checks.acquire()).await;
+    let _turn = turn.map_err(|_| Status::resource_exhausted("too many callers are waiting to be checked"))?;
+    Caller::identify(hub.client(), &chain, token.map(|(_, token)| token)).await
+}
+
+fn caller<T>(request: &mut Request<T>) -> Caller {
+    request.extensions_mut().remove().expect("the service is reached only with a caller")
 }
 
 struct Service {
     hub: Hub,
-    checks: Semaphore,
-}
-
-impl Service {
-    async fn caller<T>(&self, request: &Request<T>) -> Result<Caller, Status> {
-        let chain = request.peer_certs().unwrap_or_default();
-        let header = request.metadata().get("authorization").and_then(|value| value.to_str().ok());
-        let token =
-            header.and_then(|it| it.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let turn = timeout(TURN_TIMEOUT, self.checks.acquire()).await;
-        let _turn = turn.map_err(|_| Status::resource_exhausted("too many callers are waiting to be checked"))?;
-        Caller::identify(self.hub.client(), &chain, token.map(|(_, token)| token)).await
-    }
 }
 
 #[tonic::async_trait]
 impl OperatorApi for Service {
     type WatchStream = BoxStream<'static, Result<Fleet, Status>>;
 
-    async fn watch(&self, request: Request<WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
-        let (mut caller, request) = (self.caller(&request).await?, request.into_inner());
+    async fn watch(&self, mut request: Request<WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        let (mut caller, request) = (caller(&mut request), request.into_inner());
         let (namespace, name) = (request.namespace.as_str(), request.name.as_str());
         match (request.subject(), namespace, name) {
             (Subject::Clusters, _, _) => caller.must(Right::to::<FleetCluster>("list", "", "")).await?,
@@ -98,8 +119,8 @@ impl OperatorApi for Service {
         Ok(Response::new(updates.boxed()))
     }
 
-    async fn plan(&self, request: Request<PlanRequest>) -> Result<Response<Forecast>, Status> {
-        let mut caller = self.caller(&request).await?;
+    async fn plan(&self, mut request: Request<PlanRequest>) -> Result<Response<Forecast>, Status> {
+        let mut caller = caller(&mut request);
         let workload: FleetWorkload = serde_json::from_str(&request.get_ref().workload)
             .map_err(|error| Status::invalid_argument(format!("this is not a FleetWorkload: {error}")))?;
         let WorkloadKey { namespace, name } = workload.key();

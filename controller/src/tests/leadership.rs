@@ -1,7 +1,12 @@
+use std::sync::{Arc, Mutex};
+
 use ballast_core::{fleet::Ledger, outcome::Outcome};
 use ballast_lab::eventually;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, api::DeleteParams};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, ServiceAccount};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, PostParams},
+};
 use serde_json::json;
 use tonic::Code;
 
@@ -10,7 +15,7 @@ use super::{
     harness::{Agent, Site, hello},
     hub_with_crds,
 };
-use crate::ledger::Store;
+use crate::{ledger::Store, mirror::Mirror};
 
 #[tokio::test]
 async fn a_standby_takes_over_and_honours_the_permit_of_a_cluster_that_is_not_back() {
@@ -54,4 +59,60 @@ async fn a_leader_rewrites_a_lost_ledger_but_never_a_later_leaders() {
     new.write(&ledger(2)).await.unwrap();
     assert!(old.write(&ledger(3)).await.is_err());
     assert_eq!(Store::open(&client, NAMESPACE).await.unwrap().1, Some(ledger(2)));
+}
+
+#[tokio::test]
+async fn a_standbys_copies_are_read_again_only_if_they_lag() {
+    let (site, _leader) = Site::start().await;
+    for name in ["db", "old"] {
+        site.apply(name, "v1", &json!({})).await;
+        site.status(name, "NoClusters").await;
+    }
+    let whole_lists = Arc::new(Mutex::new(Vec::new()));
+    let (seen, client) = (whole_lists.clone(), site.client.clone());
+    let spy = tower::service_fn(move |request: http::Request<_>| {
+        let whole = request.extensions().get() == Some(&"list");
+        seen.lock().unwrap().extend(whole.then(|| request.uri().path().to_owned()));
+        let client = client.clone();
+        async move { client.send(request).await }
+    });
+    let read_whole = |plural| whole_lists.lock().unwrap().iter().filter(|path| path.ends_with(plural)).count();
+    let mut mirror = Mirror::new(&kube::Client::new(spy, NAMESPACE));
+    while mirror.revisions.objects.len() < 2 {
+        mirror.verify().await;
+    }
+    let before = read_whole("controllerrevisions");
+    mirror.verify().await;
+    assert_eq!(read_whole("controllerrevisions"), before);
+
+    // Nothing has kept the mirror up, as if its watches had stalled.
+    site.apply("db", "v2", &json!({})).await;
+    site.workloads().delete("old", &DeleteParams::default()).await.unwrap();
+    let gone = || async { Ok(site.workloads().get_opt("old").await?.is_none().then_some(())) };
+    eventually("the workload to go", gone).await.unwrap();
+    mirror.verify().await;
+    let workloads = mirror.workloads.objects.values().map(|it| (it.name_any(), it.metadata.generation));
+    assert_eq!(Vec::from_iter(workloads), [("db".into(), Some(2))]);
+}
+
+#[tokio::test]
+async fn only_the_pod_of_the_replica_that_leads_has_the_label() {
+    let (site, leader) = Site::start().await;
+    let account = serde_json::from_value(json!({"metadata": {"name": "default"}})).unwrap();
+    let accounts = Api::<ServiceAccount>::namespaced(site.client.clone(), NAMESPACE);
+    accounts.create(&PostParams::default(), &account).await.unwrap();
+    let pods = Api::<Pod>::namespaced(site.client.clone(), NAMESPACE);
+    let pod = json!({
+        "metadata": {"name": "standby", "labels": {"ballast.dev/leader": "true"}},
+        "spec": {"containers": [{"name": "controller", "image": "controller"}]},
+    });
+    pods.create(&PostParams::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+    let labelled = async |wanted: bool| {
+        let has = || async { Ok((pods.get("standby").await?.labels().is_empty() != wanted).then_some(())) };
+        eventually("the label", has).await.unwrap();
+    };
+    let _standby = site.replica_with(&["--pod-name", "standby"]).await;
+    labelled(false).await;
+    leader.stop().await;
+    labelled(true).await;
 }

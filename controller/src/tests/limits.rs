@@ -8,11 +8,16 @@ use ballast_core::{
     link::Report,
     outcome::Outcome,
 };
-use ballast_proto::wire::{self, from_agent::Message as Up};
+use ballast_proto::{
+    Trust, dial,
+    wire::{self, from_agent::Message as Up},
+};
 use serde_json::json;
+use tokio::net::TcpStream;
 use tonic::Code;
 
 use super::harness::{Agent, Site, hello};
+use crate::lobby::MAX_GUESTS;
 
 fn batch(reports: impl IntoIterator<Item = wire::Report>) -> Up {
     Up::Reports(wire::Reports { reports: reports.into_iter().collect() })
@@ -72,4 +77,32 @@ async fn an_agent_raises_the_epoch_only_once() {
         let claim = wire::Hello { epoch: claimed, ..hello("one") };
         assert_eq!(Agent::open(member.dial(&replica).await.unwrap(), claim).await.unwrap_err().code(), answer);
     }
+}
+
+#[tokio::test]
+async fn idle_connections_are_closed_to_make_room_and_a_clusters_stream_is_not() {
+    crate::allow_many_connections().unwrap();
+    let (site, replica) = Site::start().await;
+    let mut agent = site.member(&replica, "a").await.connect(&replica, &[]).await;
+    let mut idle = Vec::new();
+    for _ in 0..MAX_GUESTS + 10 {
+        idle.push(TcpStream::connect(&replica.address).await.unwrap());
+    }
+
+    let _latecomer = site.member(&replica, "b").await.connect(&replica, &[]).await;
+    let is_closed = |socket: &TcpStream| socket.try_read(&mut [0]).is_ok_and(|bytes| bytes == 0);
+    assert!(is_closed(&idle[0]) && !is_closed(&idle[MAX_GUESTS]));
+    site.apply("db", "v1", &json!({})).await;
+    agent.ask(1).await;
+}
+
+#[tokio::test]
+async fn a_strangers_message_to_the_operator_api_is_not_read() {
+    let (site, replica) = Site::start().await;
+    let ca = crate::join::hub_info(&site.client, super::NAMESPACE).await.unwrap().ca_bundle;
+    let channel = dial(&replica.address, Trust::Bundle(&ca), None).await.unwrap();
+    // Were it read, it would be refused for its size.
+    let request = wire::PlanRequest { workload: "x".repeat(5 << 20), ..Default::default() };
+    let refusal = wire::operator_api_client::OperatorApiClient::new(channel).plan(request).await.unwrap_err();
+    assert_eq!(refusal.code(), Code::Unauthenticated);
 }

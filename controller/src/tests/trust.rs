@@ -8,7 +8,7 @@ use ballast_proto::{
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api,
-    api::{DeleteParams, Patch, PatchParams},
+    api::{DeleteParams, Patch, PatchParams, PostParams},
 };
 use serde_json::json;
 use tonic::Code;
@@ -63,6 +63,23 @@ async fn only_one_sound_agent_of_a_cluster_that_exists_has_a_stream() {
     assert_eq!(agent.until(|_| true).await.unwrap_err().code(), Code::PermissionDenied);
     site.member(&replica, "a").await;
     assert_eq!(refusal(&member, hello("one")).await, Code::PermissionDenied);
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_restored_with_its_status_keeps_its_agent() {
+    let (site, replica) = Site::start().await;
+    let (member, clusters) = (site.member(&replica, "a").await, Api::<FleetCluster>::all(site.client.clone()));
+    let mut backup = clusters.get("a").await.unwrap();
+    let mut agent = member.connect(&replica, &[]).await;
+    clusters.delete("a", &DeleteParams::default()).await.unwrap();
+    agent.until(|_| true).await.unwrap_err();
+
+    backup.metadata.resource_version = None;
+    clusters.create(&PostParams::default(), &backup).await.unwrap();
+    let open = async || Agent::open(member.dial(&replica).await?, hello("one")).await;
+    assert_eq!(open().await.unwrap_err().code(), Code::PermissionDenied);
+    clusters.patch_status("a", &PatchParams::default(), &Patch::Merge(json!({"status": backup.status}))).await.unwrap();
+    eventually("the agent to be welcome", || async { Ok(open().await.ok()) }).await.unwrap();
 }
 
 #[tokio::test]

@@ -1,10 +1,10 @@
 //! Brings a target up to date after anything that concerns it: what it should run, what it adds to the running totals,
 //! its place in the queue, and what its agent is told.
 
-use std::mem;
+use std::{collections::BTreeSet, mem};
 
 use super::{
-    Effect, Fleet, Origin,
+    Cluster, Effect, Fleet, Origin,
     gates::Gate,
     ledger::Progress,
     target::{Situation, Sums, Target, Transition, Why},
@@ -47,7 +47,10 @@ impl Fleet {
         if workload.life == Life::Gone {
             workload.departure.unheard.get_or_insert_with(|| self.silent.clone());
         }
-        for name in self.clusters.keys().cloned().collect::<Vec<_>>() {
+        let selected = self.clusters.iter().filter(|(name, cluster)| workload.selects(name, cluster));
+        let mut names: BTreeSet<_> = selected.map(|(name, _)| name.clone()).collect();
+        names.extend(workload.targets.keys().chain(workload.record.permits.keys()).cloned());
+        for name in names {
             self.place(id, &name);
         }
         self.dirty.insert(id);
@@ -58,10 +61,7 @@ impl Fleet {
         let (Some(workload), Some(cluster)) = (self.workloads.get_mut(&id), self.clusters.get_mut(name)) else {
             return;
         };
-        let labels = &cluster.input.labels;
-        let selected = workload.life != Life::Gone
-            && workload.wanted.as_ref().is_some_and(|wanted| wanted.clusters.matches(labels))
-            && !workload.departure.done.contains(name);
+        let (labels, selected) = (&cluster.input.labels, workload.selects(name, cluster));
         if selected || workload.targets.contains_key(name) || workload.record.permits.contains_key(name) {
             let target = workload.targets.entry(name.clone()).or_default();
             (target.selected, target.stage, target.rendered) = (selected, workload.rollout.stage_of(labels), None);
@@ -264,6 +264,12 @@ impl Target {
 }
 
 impl Workload {
+    fn selects(&self, name: &ClusterName, cluster: &Cluster) -> bool {
+        self.life != Life::Gone
+            && self.wanted.as_ref().is_some_and(|wanted| wanted.clusters.matches(&cluster.input.labels))
+            && !self.departure.done.contains(name)
+    }
+
     /// Starts afresh, if there is a new revision or the workload has been deleted.
     fn begin_progress(&mut self) {
         let revision = self.newest().map_or(self.revision(), |newest| newest.number);

@@ -41,7 +41,7 @@
   verbs: [delete]
 - apiGroups: [apps]
   resources: [controllerrevisions]
-  verbs: [get, list, create, delete]
+  verbs: [get, list, watch, create, delete]
 # The Secrets that workloads distribute, and the immutable copies that revisions refer to.
 - apiGroups: [""]
   resources: [secrets]
