@@ -5,63 +5,72 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::{Context, Result, ensure};
-use ballast_cli::sandbox::Sandbox;
+use anyhow::{Result, ensure};
+use ballast_cli::sandbox::{Daemon, Sandbox};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
-
-use crate::{
-    figures::{row, spread},
-    support::{Object, Objects, Workload, puppet::Puppet, workload::stateful_set},
+use tokio::{
+    sync::{Semaphore, watch},
+    task::JoinSet,
+    time::sleep,
 };
 
-const NAMESPACE: &str = "bench";
-const GROUPS: usize = 10;
+use crate::figures::resident_mib;
+use crate::support::{
+    Object, Objects, Workload,
+    puppet::{Memory, Puppet},
+    workload::stateful_set,
+};
+
+pub const NAMESPACE: &str = "bench";
+/// Each cluster has the label `group`, with one of this many values.
+pub const GROUPS: usize = 10;
 const AT_ONCE: usize = 32;
 const PATIENCE: Duration = Duration::from_mins(10);
+/// Time for a standby to copy the hub.
+const WARMING: Duration = Duration::from_secs(10);
 const READY: &str = r#"ballast_targets{state="Ready"}"#;
 
 /// One process stands in for thousands of machines. Were all to dial at once, it would miss its own deadlines.
 static DIALLING: Semaphore = Semaphore::const_new(256);
 
-struct Crowd {
+pub struct Crowd {
     _agents: JoinSet<()>,
-    hub: Objects,
-    fleet: Sandbox,
-    /// The most that the controller has been seen to hold.
+    pub hub: Objects,
+    pub fleet: Sandbox,
+    /// Which controller leads, and where it listens. It stands in for a Service.
+    leader: usize,
+    address: watch::Sender<String>,
+    /// The most that the leader has been seen to hold, and to store.
     memory: AtomicU64,
+    ledger: AtomicU64,
 }
 
-fn workloads(count: usize, tag: &str, at_once: &str) -> Vec<Workload> {
+pub fn workloads(count: usize, tag: &str, at_once: &str) -> Vec<Workload> {
     let workload = |name: String| Workload::of(&name, [stateful_set(&name)]).image(tag);
     (0..count).map(|number| workload(format!("db-{number}")).spec("/rollout/maxConcurrentClusters", at_once)).collect()
 }
 
 /// Obeys for ever, and dials again with an agent's pauses whenever the stream ends.
-async fn live(puppet: Puppet) {
+async fn live(mut puppet: Puppet, address: watch::Receiver<String>) {
     const FIRST_PAUSE: Duration = Duration::from_millis(50);
-    let (mut reports, mut pause) = (Vec::new(), FIRST_PAUSE);
+    let (mut memory, mut pause) = (Memory::default(), FIRST_PAUSE);
     loop {
-        let dial = async {
-            let _turn = DIALLING.acquire().await?;
-            puppet.connect(reports.clone()).await
-        };
-        if let Ok(mut session) = dial.await {
+        let turn = DIALLING.acquire().await;
+        puppet.address.clone_from(&address.borrow());
+        let dialled = puppet.connect(&mut memory).await;
+        drop(turn);
+        if let Ok(mut session) = dialled {
             session.obey_until(|_| false).await.expect_err("no report stops it");
-            (reports, pause) = (session.reports.into_values().collect(), FIRST_PAUSE);
+            (memory, pause) = (session.memory, FIRST_PAUSE);
         }
         tokio::time::sleep(pause.mul_f32(rand::random_range(1.0..2.0))).await;
         pause = Duration::from_secs(5).min(pause * 2);
     }
 }
 
-fn seconds(time: Duration) -> String {
-    format!("{:.1} s", time.as_secs_f64())
-}
-
 impl Crowd {
-    async fn start(clusters: usize) -> Result<Self> {
+    pub async fn start(clusters: usize) -> Result<Self> {
         ballast_controller::allow_many_connections()?;
         let fleet = Sandbox::start(&[]).await?;
         fleet.hub().create_namespace(NAMESPACE).await?;
@@ -70,32 +79,36 @@ impl Crowd {
         };
         let tokens: Vec<_> = stream::iter(0..clusters).map(invite).buffered(AT_ONCE).try_collect().await?;
         let puppets: Vec<_> = stream::iter(&tokens).map(Puppet::join).buffer_unordered(AT_ONCE).try_collect().await?;
-        let _agents = puppets.into_iter().map(live).collect();
-        let crowd = Self { _agents, hub: Objects::new(fleet.hub(), NAMESPACE), fleet, memory: AtomicU64::new(0) };
+        let address = watch::Sender::new(fleet.address().to_string());
+        let _agents = puppets.into_iter().map(|puppet| live(puppet, address.subscribe())).collect();
+        let (hub, (memory, ledger)) = (Objects::new(fleet.hub(), NAMESPACE), Default::default());
+        let crowd = Self { _agents, hub, fleet, leader: 0, address, memory, ledger };
         crowd.until_metric("ballast_agents_connected", clusters).await?;
         Ok(crowd)
     }
 
-    async fn until(&self, what: &str, pause: Duration, holds: impl AsyncFn() -> bool) -> Result<()> {
+    pub fn leader(&self) -> &Daemon {
+        &self.fleet.controllers()[self.leader]
+    }
+
+    async fn until(&self, what: &str, holds: impl AsyncFn() -> bool) -> Result<()> {
         let began = Instant::now();
-        loop {
-            self.memory.fetch_max(self.fleet.controller().process().resident_bytes()?, Ordering::Relaxed);
-            if holds().await {
-                return Ok(());
-            }
+        while !holds().await {
             ensure!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
-            sleep(pause).await;
+            // Seldom, once that makes little difference to the figure.
+            sleep((began.elapsed() / 20).clamp(Duration::from_millis(5), Duration::from_millis(100))).await;
+            self.ledger.fetch_max(metric(self.leader(), "ballast_ledger_bytes").await.unwrap_or(0), Ordering::Relaxed);
+            self.memory.fetch_max(self.leader().process().resident_bytes()?, Ordering::Relaxed);
         }
+        Ok(())
     }
 
     async fn until_metric(&self, name: &str, value: usize) -> Result<()> {
-        let (line, controller) = (format!("\n{name} {value}\n"), self.fleet.controller());
-        let shown = async || controller.admin("/metrics").await.is_ok_and(|page| page.contains(&line));
-        self.until(line.trim(), Duration::from_millis(50), shown).await
+        self.until(name, async || metric(self.leader(), name).await == Some(value as u64)).await
     }
 
     /// Gives the time from the first apply until every status says Ready, and the controller's writes for that.
-    async fn roll_out(&self, workloads: &[Workload]) -> Result<(Duration, usize)> {
+    pub async fn roll_out(&self, workloads: &[Workload]) -> Result<(Duration, usize)> {
         let (began, since) = (Instant::now(), SystemTime::now());
         let apply = async |workload: &Workload| drop(self.hub.apply(&workload.resource(&json!({}))).await);
         stream::iter(workloads).for_each_concurrent(AT_ONCE, apply).await;
@@ -103,8 +116,7 @@ impl Crowd {
             it.condition("Ready").is_some_and(|ready| ready["observedGeneration"] == it["metadata"]["generation"])
         };
         for Workload { name, .. } in workloads {
-            self.until(name, Duration::from_millis(100), async || ready(self.hub.get("FleetWorkload", name).await))
-                .await?;
+            self.until(name, async || ready(self.hub.get("FleetWorkload", name).await)).await?;
         }
         let took = began.elapsed();
         // Events follow the last status.
@@ -113,78 +125,45 @@ impl Crowd {
         Ok((took, writes.filter(|it| it.user_agent == "ballast-controller" && it.resource != "leases").count()))
     }
 
-    /// Kills the controller and starts it again. Gives the times at which it led, and showed every target as Ready.
-    async fn restart(&self, targets: usize) -> Result<(Duration, Duration)> {
-        self.fleet.controller().restart()?;
-        let began = Instant::now();
+    /// Kills the leader and starts it again. Gives the times at which it led, and showed every target as Ready.
+    pub async fn restart(&self, targets: usize) -> Result<(Duration, Duration)> {
+        self.leader().restart()?;
+        self.until_informed(Instant::now(), targets).await
+    }
+
+    /// Starts a standby, and stops the leader cleanly. Gives the same times, and the standby's memory while it waited.
+    pub async fn hand_over(&mut self, targets: usize) -> Result<(Duration, Duration, f64)> {
+        let standby = self.fleet.start_controller(Default::default())?;
+        standby.ready().await?;
+        sleep(WARMING).await;
+        let (mib, listen) = (resident_mib(standby)?, standby.flag("--listen").unwrap_or_default().to_owned());
+        let (old, began) = (self.leader().process(), Instant::now());
+        self.leader += 1;
+        let follow = async {
+            self.until_metric("ballast_leader", 1).await?;
+            Ok(self.address.send_replace(listen))
+        };
+        let (_, _, (led, informed)) = tokio::try_join!(old.terminate(), follow, self.until_informed(began, targets))?;
+        Ok((led, informed, mib))
+    }
+
+    async fn until_informed(&self, began: Instant, targets: usize) -> Result<(Duration, Duration)> {
         self.until_metric("ballast_leader", 1).await?;
         let led = began.elapsed();
         self.until_metric(READY, targets).await?;
         Ok((led, began.elapsed()))
     }
 
-    async fn time_command(&self, arguments: &[&str], mark: &str) -> Result<()> {
-        let mut samples = Vec::new();
-        for _ in 0..5 {
-            let began = Instant::now();
-            let output = self.fleet.ballast()?.args(["-n", NAMESPACE]).args(arguments).output().await?;
-            samples.push(began.elapsed());
-            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        }
-        let words: Vec<_> = arguments.iter().copied().take_while(|it| !it.starts_with('-')).collect();
-        row(&format!("`ballast {}`", words.join(" ")), spread(&samples), mark);
-        Ok(())
+    pub fn most_memory(&self) -> String {
+        format!("{} MiB", self.memory.load(Ordering::Relaxed) >> 20)
     }
 
-    fn show_memory(&self, mark: &str) {
-        row("Controller memory, at most", format!("{} MiB", self.memory.load(Ordering::Relaxed) >> 20), mark);
+    pub fn largest_ledger(&self) -> String {
+        format!("{} KiB", self.ledger.load(Ordering::Relaxed) >> 10)
     }
 }
 
-pub async fn fleet() -> Result<()> {
-    let crowd = Crowd::start(1000).await?;
-    let (took, writes) = crowd.roll_out(&workloads(10, "1", "100%")).await?;
-    row("1,000 clusters × 10 workloads, all at once, to Ready", seconds(took), "2.7 s");
-    row("Hub writes", writes, "100");
-    crowd.show_memory("90 MiB");
-
-    let file = crowd.fleet.hub().kubeconfig().with_file_name("changed.json");
-    std::fs::write(&file, workloads(1, "2", "100%")[0].resource(&json!({})).to_string())?;
-    crowd.time_command(&["status"], "200 ms").await?;
-    crowd.time_command(&["status", "db-0"], "200 ms").await?;
-    crowd.time_command(&["plan", "-f", file.to_str().context("the path is not text")?], "2 s").await
-}
-
-pub async fn restart() -> Result<()> {
-    let crowd = Crowd::start(1000).await?;
-    let in_group = |(workload, number): (Workload, usize)| {
-        workload.spec("/clusters", json!({"matchLabels": {"group": (number % GROUPS).to_string()}}))
-    };
-    let (took, writes) =
-        crowd.roll_out(&Vec::from_iter(workloads(1000, "1", "100%").into_iter().zip(0..).map(in_group))).await?;
-    row(
-        "1,000 workloads, each on 100 of 1,000 clusters, to Ready",
-        format!("{}; {writes} hub writes", seconds(took)),
-        "",
-    );
-    let (led, informed) = crowd.restart(100_000).await?;
-    row("From a restart to leading", seconds(led), "");
-    row("From a restart to full state", seconds(informed), "10 s");
-    crowd.show_memory("512 MiB");
-    crowd.time_command(&["status"], "").await
-}
-
-pub async fn large() -> Result<()> {
-    let crowd = Crowd::start(10_000).await?;
-    for (what, tag, at_once) in
-        [("10,000 clusters × 10 workloads, all at once", "1", "100%"), ("An update, 10% at a time", "2", "10%")]
-    {
-        let (took, writes) = crowd.roll_out(&workloads(10, tag, at_once)).await?;
-        row(what, format!("{}; {writes} hub writes", seconds(took)), "finishes");
-    }
-    let (led, informed) = crowd.restart(100_000).await?;
-    row("From a restart to leading", seconds(led), "");
-    row("From a restart until every agent has reported", seconds(informed), "30 s");
-    crowd.show_memory("1,024 MiB");
-    crowd.time_command(&["status"], "").await
+async fn metric(daemon: &Daemon, name: &str) -> Option<u64> {
+    let page = daemon.admin("/metrics").await.ok()?;
+    page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }

@@ -25,3 +25,7 @@ pub fn spread(samples: &[Duration]) -> String {
 pub fn resident_mib(daemon: &Daemon) -> Result<f64> {
     Ok(daemon.process().resident_bytes()? as f64 / f64::from(1 << 20))
 }
+
+pub fn seconds(time: Duration) -> String {
+    format!("{:.2} s", time.as_secs_f64())
+}

@@ -6,28 +6,33 @@
 mod support;
 
 mod bare;
+mod commands;
 mod crowd;
 mod figures;
+mod hub;
 mod members;
 mod scheduler;
 
 use anyhow::{Result, ensure};
 
-const TABLES: [&str; 7] = ["rollout", "sets", "workloads", "scheduler", "fleet", "restart", "large"];
+const TABLES: &[&str] =
+    &["rollout", "sets", "workloads", "scheduler", "fleet", "restart", "large", "growth", "commands"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     ensure!(chosen.iter().all(|name| TABLES.contains(&name.as_str())), "the tables are {}", TABLES.join(", "));
-    for table in TABLES.into_iter().filter(|table| chosen.is_empty() || chosen.iter().any(|name| name == table)) {
+    for table in TABLES.iter().copied().filter(|table| chosen.is_empty() || chosen.iter().any(|name| name == table)) {
         println!("\n## {table}\n\n| Measure | Result | Mark |\n|---|---|---|");
         match table {
             "rollout" => members::rollout().await?,
             "sets" => members::sets().await?,
             "scheduler" => scheduler::decisions()?,
-            "fleet" => crowd::fleet().await?,
-            "restart" => crowd::restart().await?,
-            "large" => crowd::large().await?,
+            "fleet" => hub::fleet().await?,
+            "restart" => hub::restart().await?,
+            "large" => hub::large().await?,
+            "growth" => hub::growth().await?,
+            "commands" => commands::all().await?,
             _ => members::workloads().await?,
         }
     }

@@ -27,12 +27,12 @@ use crate::{harness::*, support::puppet::Puppet};
 async fn an_old_report_of_success_is_ignored() {
     let case = Private::one("old-report").await;
     let token = fleet().await.invite("old-report-0", &[("case", "old-report")]).await.unwrap();
-    let mut puppet = Puppet::join(&token).await.unwrap().connect(Vec::new()).await.unwrap();
+    let mut puppet = Puppet::join(&token).await.unwrap().connect(&mut Default::default()).await.unwrap();
     let db = Workload::db().replicas(1);
     case.apply(&db).await;
     let success = puppet.obey_until(|report| report.outcome == Outcome::Done).await.unwrap();
     puppet.send(std::slice::from_ref(&success)).unwrap();
-    puppet.reports.insert(success.workload.clone(), success.clone());
+    puppet.memory.reports.insert(success.workload.clone(), success.clone());
     case.ready("db").await;
 
     // The puppet goes first, and is still at work when its success with the last revision is heard again.

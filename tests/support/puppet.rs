@@ -20,7 +20,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 /// A cluster's identity.
 pub struct Puppet {
-    address: String,
+    pub address: String,
     key: String,
     identity: wire::Identity,
 }
@@ -28,6 +28,12 @@ pub struct Puppet {
 pub struct Session {
     up: mpsc::UnboundedSender<FromAgent>,
     down: tonic::Streaming<FromHub>,
+    pub memory: Memory,
+}
+
+/// What outlasts a stream.
+#[derive(Default)]
+pub struct Memory {
     bundles: HashMap<WorkloadKey, Arc<Bundle>>,
     pub reports: HashMap<WorkloadKey, Report>,
 }
@@ -41,7 +47,7 @@ impl Puppet {
     }
 
     /// Opens a stream, and reports what an earlier one had reached.
-    pub async fn connect(&self, reports: Vec<Report>) -> Result<Session> {
+    pub async fn connect(&self, memory: &mut Memory) -> Result<Session> {
         let identity = ClientIdentity { certificate: &self.identity.certificate, key: &self.key };
         let mut client =
             LinkClient::limited(dial(&self.address, Trust::Bundle(&self.identity.ca_bundle), Some(identity)).await?);
@@ -51,24 +57,25 @@ impl Puppet {
                 protocol: PROTOCOL,
                 instance: "puppet".into(),
                 capacity: 10,
+                bundles: memory.bundles.iter().map(|(workload, bundle)| (workload, bundle.digest()).into()).collect(),
                 ..Default::default()
             })
             .into(),
         )?;
         let down = client.sync(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
-        let session = Session { up, down, bundles: HashMap::new(), reports: HashMap::new() };
-        session.send(&reports)?;
-        session.up.send(Up::Synced(wire::Synced {}).into())?;
-        Ok(Session {
-            reports: reports.into_iter().map(|report| (report.workload.clone(), report)).collect(),
-            ..session
-        })
+        let session = Session { up, down, memory: std::mem::take(memory) };
+        // A stream that has ended already shows when it is read.
+        session.send(session.memory.reports.values()).ok();
+        session.up.send(Up::Synced(wire::Synced {}).into()).ok();
+        Ok(session)
     }
 }
 
 impl Session {
-    pub fn send(&self, reports: &[Report]) -> Result<()> {
-        Ok(self.up.send(Up::Reports(wire::Reports { reports: reports.iter().map(Into::into).collect() }).into())?)
+    pub fn send<'a>(&self, reports: impl IntoIterator<Item = &'a Report>) -> Result<()> {
+        Ok(self
+            .up
+            .send(Up::Reports(wire::Reports { reports: reports.into_iter().map(Into::into).collect() }).into())?)
     }
 
     /// Answers the hub, up to the first report that `stop` accepts. That one is returned, and not sent.
@@ -76,19 +83,19 @@ impl Session {
         loop {
             match self.down.message().await?.context("the hub closed the stream")?.message {
                 Some(Down::Assignment(message)) => {
-                    let held = self.bundles.get(&message.key()?).cloned();
+                    let held = self.memory.bundles.get(&message.key()?).cloned();
                     let assignment = decode_assignment(message, held.as_ref())?;
                     if let Goal::Run(bundle) = &assignment.goal {
-                        self.bundles.insert(assignment.workload.clone(), bundle.clone());
+                        self.memory.bundles.insert(assignment.workload.clone(), bundle.clone());
                     }
-                    let last = self.reports.get(&assignment.workload);
+                    let last = self.memory.reports.get(&assignment.workload);
                     let report = answer(&assignment, last);
                     if stop(&report) {
                         return Ok(report);
                     }
                     if last != Some(&report) {
-                        self.send(std::slice::from_ref(&report))?;
-                        self.reports.insert(report.workload.clone(), report);
+                        self.send([&report])?;
+                        self.memory.reports.insert(report.workload.clone(), report);
                     }
                 }
                 Some(Down::PreviewRequest(request)) => {
