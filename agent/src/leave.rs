@@ -5,13 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use ballast_core::{
     id::{ObjectId, WorkloadKey},
-    member::{
-        journal::Journal,
-        json::Object,
-        marks, ownership,
-        snag::ApiError,
-        view::{Running, Set},
-    },
+    member::{journal::Journal, json::Object, marks, ownership, snag::ApiError, view::Set},
 };
 use serde_json::Value;
 
@@ -30,12 +24,7 @@ pub async fn release(
     if ownership::owner(live).as_ref() != Some(workload) {
         return Ok(None);
     }
-    let mut stale = false;
-    if id.is_stateful_set() {
-        let set = Set::of(live);
-        let pods = home.pods(&set.selector.match_labels).await?.remove(&id.name).unwrap_or_default();
-        stale = Running { set: set.into(), pods }.has_stale_pods();
-    }
+    let stale = id.is_stateful_set() && home.running(Set::of(live)).await?.has_stale_pods();
     let mut patch = ownership::release(live, workload, stale);
     patch.put("/metadata/resourceVersion", live.at("/metadata/resourceVersion").clone());
     home.patch(id, &patch, Write::Real).await?;

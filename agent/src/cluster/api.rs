@@ -11,7 +11,7 @@ use ballast_core::{
         json::Object,
         marks,
         snag::{ApiCause, ApiError},
-        view::{Pod, Pods},
+        view::{Pod, Pods, Running, Set},
     },
     selector::Labels,
 };
@@ -197,6 +197,12 @@ impl Namespace<'_> {
             }
         }
         Ok(sets)
+    }
+
+    /// The set with its pods as they are at this moment.
+    pub async fn running(self, set: Set) -> Result<Running, ApiError> {
+        let pods = self.pods(&set.selector.match_labels).await?.remove(&set.name).unwrap_or_default();
+        Ok(Running { set: set.into(), pods })
     }
 
     async fn write(self, call: Call<'_>, manager: &str, write: Write) -> Result<Value, ApiError> {

@@ -10,11 +10,10 @@ use ballast_core::{
         bounds::holds_data,
         journal,
         json::Object,
-        marks, needs, ownership,
+        needs, ownership,
         snag::Snag,
         view::{Set, binding},
     },
-    outcome::WaitReason,
 };
 use futures::future::try_join_all;
 use serde_json::Value;
@@ -27,21 +26,25 @@ impl Inspector<'_> {
         let listed: HashSet<_> = listed.iter().map(ObjectId::identity).collect();
         let had: BTreeSet<ObjectId> =
             self.request.journal.inventory.iter().cloned().chain(self.agent.cache.sets_of(self.workload)).collect();
-        let gone = had.into_iter().filter(|id| !listed.contains(&id.identity()));
-        Ok(try_join_all(gone.map(|id| self.drop_one(id))).await?.into_iter().flatten().collect())
+        let gone: Vec<_> = had.into_iter().filter(|id| !listed.contains(&id.identity())).collect();
+        if gone.is_empty() {
+            return Ok(Vec::new());
+        }
+        let manifests = self.intent.bundle.manifests.iter();
+        let needed: HashSet<_> = manifests.flat_map(|manifest| needs::references(&manifest.value())).collect();
+        let dropped = gone.into_iter().map(|id| self.drop_one(needed.contains(&id), id));
+        Ok(try_join_all(dropped).await?.into_iter().flatten().collect())
     }
 
-    async fn drop_one(&self, object: ObjectId) -> Result<Option<Dropped>, Snag> {
+    async fn drop_one(&self, needed: bool, object: ObjectId) -> Result<Option<Dropped>, Snag> {
         let live = self.home.get(&object).await?;
         let Some(live) = live.filter(|live| ownership::owner(live).as_ref() == Some(self.workload)) else {
             return Ok(None);
         };
         let set = object.is_stateful_set().then(|| Set::of(&live));
-        if set.as_ref().is_some_and(|set| set.held) {
-            return Err(WaitReason::Held.because(format!("it is annotated {}", marks::HOLD)).on(object).with_backoff());
+        if let Some(wait) = set.as_ref().and_then(Set::hold) {
+            return Err(wait.with_backoff());
         }
-        let mut templates = self.intent.bundle.manifests.iter().map(|manifest| manifest.value());
-        let needed = templates.any(|owner| needs::refers_to(&owner, &object));
         let kept = ownership::is_kept_by_manifest(&live);
         let deletes_claims = live.text(WHEN_DELETED) == Some("Delete");
         let mut claims: BTreeSet<String> = set.iter().flat_map(|set| set.claims(set.ordinals.clone())).collect();

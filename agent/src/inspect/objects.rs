@@ -43,10 +43,8 @@ impl Inspector<'_> {
         let place = if elsewhere { self.agent.api.namespace(STAND_IN) } else { self.home };
         match place.create(id, object, Write::DryRun).await {
             Ok(stored) => Ok(Some(stored)),
-            // Validation and admission come before the clash of names. And a binding may name a role that is to come.
-            Err(error) if error.is_conflict() || error.is_not_found() || (replaces && error.is_over_quota()) => {
-                Ok(None)
-            }
+            // A binding may name a role that is to come.
+            Err(error) if error.passes_dry_run(replaces) || error.is_not_found() => Ok(None),
             // Another namespace's policies say nothing about this one's.
             Err(error) if elsewhere && (400..500).contains(&error.code) && error.code != 429 && !error.is_invalid() => {
                 Ok(None)

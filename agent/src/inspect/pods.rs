@@ -29,7 +29,7 @@ pub async fn can_start(home: Namespace<'_>, id: &ObjectId, owner: &Value) -> Res
     let pod = needs::sample_pod(owner);
     let admitted = async {
         match home.create(&ObjectId::core("Pod", pod.name()), &pod, Write::DryRun).await {
-            Err(error) if !error.is_conflict() && !error.is_over_quota() => Err(blame(id, error.into())),
+            Err(error) if !error.passes_dry_run(true) => Err(blame(id, error.into())),
             _ => Ok(()),
         }
     };

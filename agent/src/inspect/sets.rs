@@ -14,10 +14,11 @@ use ballast_core::{
         json::Object,
         marks, needs, ownership,
         quota::Demand,
+        roll,
         snag::Snag,
         view::Set,
     },
-    outcome::{FailureReason, WaitReason},
+    outcome::FailureReason,
 };
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -116,14 +117,8 @@ impl Inspector<'_> {
         adopt: bool,
     ) -> Result<(SetChange, Value), Snag> {
         let set = Set::of(live);
-        if set.held {
-            return Err(WaitReason::Held.because(format!("it is annotated {}", marks::HOLD)).on(id).with_backoff());
-        }
-        if !set.observed {
-            return Err(WaitReason::Progressing
-                .because("Kubernetes has not seen its last change yet")
-                .on(id)
-                .with_backoff());
+        if let Some(wait) = set.hold().or_else(|| (!set.observed).then(|| roll::unobserved(set.id()))) {
+            return Err(wait.with_backoff());
         }
         let mut update = object.clone();
         if adopt {

@@ -17,7 +17,6 @@ use crate::{
     Options,
     cluster::backoff,
     store::{Record, Store, Stored},
-    target::as_wait,
 };
 
 const CALL_DEADLINE: Duration = Duration::from_secs(20);
@@ -141,7 +140,7 @@ impl Credentials {
 
 async fn edit(store: &Store, stored: &mut Stored<Identity>, identity: Identity) -> Result<()> {
     let saved = store.edit(stored, |old| *old = identity).await;
-    saved.map_err(|snag| anyhow!("cannot store the agent's identity: {}", as_wait(&snag).message))
+    saved.map_err(|snag| anyhow!("cannot store the agent's identity: {}", snag.as_wait().message))
 }
 
 async fn join(store: &Store, stored: &mut Stored<Identity>, text: &str, options: &Options) -> Result<Joined> {

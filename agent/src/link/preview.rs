@@ -13,14 +13,13 @@ use tokio::sync::mpsc;
 use crate::{
     Agent,
     inspect::{Aim, Request, inspect},
-    target::as_wait,
 };
 
 pub async fn answer(agent: Arc<Agent>, id: u64, assignment: Assignment, up: mpsc::Sender<FromAgent>) {
     let preview = match preview(&agent, &assignment).await {
         Ok(preview) => preview,
         Err(Snag::Fail(refusal)) => Preview::Refused(refusal),
-        Err(snag) => Preview::Waiting(as_wait(&snag)),
+        Err(snag) => Preview::Waiting(snag.as_wait()),
     };
     if up.send(Message::Previewed(wire::Previewed { id, preview: Some((&preview).into()) }).into()).await.is_err() {
         tracing::debug!("the stream ended before a preview was ready");

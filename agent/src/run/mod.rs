@@ -20,11 +20,11 @@ use ballast_core::{
         health,
         journal::{Change, Journal},
         json::Object,
-        marks, ownership,
+        ownership, roll,
         snag::{Recheck, Snag},
         view::{Running, binding},
     },
-    outcome::{Wait, WaitReason},
+    outcome::Wait,
     plan::{Plan, Step},
 };
 use ballast_telemetry::trace;
@@ -192,8 +192,7 @@ impl<'a> Executor<'a> {
     async fn watch_over_pods(&mut self) -> Result<(), Snag> {
         let findings = self.run.inspection.findings.clone();
         let sets: Vec<Running> = findings.sets.iter().filter_map(|set| self.cached(&set.name)).collect();
-        if let Some(held) = sets.iter().find(|running| running.set.held) {
-            let wait = WaitReason::Held.because(format!("it is annotated {}", marks::HOLD)).on(held.set.id());
+        if let Some(wait) = sets.iter().find_map(|running| running.set.hold()) {
             self.brake = Some(wait);
             return Ok(());
         }
@@ -269,10 +268,7 @@ impl<'a> Executor<'a> {
             {
                 return Err(Snag::Moved(id));
             }
-            return Err(WaitReason::Progressing
-                .because("Kubernetes has not seen the change yet")
-                .on(id)
-                .until_change());
+            return Err(roll::unobserved(id).until_change());
         }
         Ok(sets)
     }

@@ -128,9 +128,8 @@ impl Executor<'_> {
         if live.text(WHEN_SCALED) == Some("Delete") {
             return Ok(());
         }
-        let set = Set::of(&live);
-        let pods = self.home().pods(&set.selector.match_labels).await?.remove(&id.name).unwrap_or_default();
-        roll::scaled_down(&set, &pods)
+        let running = self.home().running(Set::of(&live)).await?;
+        roll::scaled_down(&running.set, &running.pods)
     }
 
     pub(super) fn created(&mut self, id: &ObjectId, reply: Result<Value, ApiError>) -> Result<(), Snag> {
@@ -191,6 +190,6 @@ impl Executor<'_> {
         let pods: Vec<Value> = self.home().list("v1", "Pod", "").await?;
         let runs =
             |pod: &Value| !pod.is_terminating() && !matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
-        Ok(pods.iter().any(|pod| runs(pod) && needs::refers_to(pod, id)))
+        Ok(pods.iter().any(|pod| runs(pod) && needs::references(pod).any(|it| it == *id)))
     }
 }

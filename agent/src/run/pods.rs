@@ -44,18 +44,8 @@ type Decision<'a> = &'a (dyn Fn(&[Running], &Running, Rules) -> Result<Move, Sna
 
 impl Executor<'_> {
     pub(super) fn rules<'r>(&'r self, due: &'r BTreeSet<Uid>) -> Rules<'r> {
-        Rules {
-            now: self.now,
-            started: self.change.started,
-            before: &self.change.before,
-            rollback: self.change.is_rolling_back(),
-            recovering: self.change.recovering,
-            first: self.journal.value.last_good.is_none(),
-            brake: self.brake.as_ref().or(self.truce.as_ref()),
-            due,
-            proven: &self.run.checks.proven,
-            hooks: &self.change.policy.hooks,
-        }
+        let brake = self.brake.as_ref().or(self.truce.as_ref());
+        Rules { due, proven: &self.run.checks.proven, ..Rules::new(&self.journal.value, self.change, brake, self.now) }
     }
 
     /// Decides from the cache. If that would stop a pod, decides again from what the API server says at this moment.
@@ -196,7 +186,7 @@ impl Executor<'_> {
         self.agent.metrics.pods_stopped.inc();
         self.run.pod_spans.insert(pod.name.clone(), (pod.uid.clone(), tracing::debug_span!("pod", pod = pod.name)));
         self.forget_drain(pod).await?;
-        Err(WaitReason::Terminating.because("the pod is still stopping").on(pod.id()).until_change())
+        Err(roll::terminating(pod).until_change())
     }
 
     async fn resize(&mut self, id: &ObjectId, replicas: u32, keep_claims: bool) -> Result<(), Snag> {

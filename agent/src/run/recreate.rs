@@ -77,7 +77,7 @@ async fn drive(
             (Move::Delete, Some(set)) if may_delete && !set.held => {
                 // Volumes may have taken long to grow, or the agent to restart, since the replacement was last tried.
                 let deleted = match home.create(&id, &recreation.replacement, Write::DryRun).await {
-                    Err(error) if !error.is_conflict() && !error.is_over_quota() => Err(error),
+                    Err(error) if !error.passes_dry_run(true) => Err(error),
                     _ => {
                         home.delete(&id, (&set.uid, Some(&set.resource_version)), Propagation::Orphan, Write::Real)
                             .await

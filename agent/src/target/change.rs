@@ -7,7 +7,7 @@ use ballast_core::{
     id::ObjectId,
     member::{
         health::{self, after},
-        journal::{Change, Journal, State, set_names},
+        journal::{Change, Journal, set_names},
         snag::Snag,
     },
     outcome::{Failure, Wait, WaitReason},
@@ -17,11 +17,7 @@ use ballast_telemetry::trace;
 use jiff::{SignedDuration, Timestamp};
 use tracing::{Instrument, Span};
 
-use super::{
-    Target,
-    pacing::{Pacing, as_wait},
-    preflight::Preflight,
-};
+use super::{Target, pacing::Pacing, preflight::Preflight};
 use crate::{
     inspect::{Aim, Inspection, Request, inspect},
     run::{Executor, Run},
@@ -35,7 +31,7 @@ const TRUCE: SignedDuration = SignedDuration::from_secs(20);
 pub struct Progress {
     run: Option<Box<Run>>,
     span: Option<Span>,
-    wait: Option<Wait>,
+    pub wait: Option<Wait>,
     pacing: Pacing,
     erring_since: Option<Timestamp>,
     /// The sets that earlier runs had written, before the cluster moved.
@@ -46,16 +42,6 @@ pub struct Progress {
 impl Progress {
     pub fn is_running(&self) -> bool {
         self.run.is_some()
-    }
-
-    pub fn wait(&self, change: &Change) -> Wait {
-        let wait = self.wait.clone().unwrap_or_else(|| WaitReason::Progressing.because("the change has begun"));
-        match &change.state {
-            State::RollingBack(cause) => {
-                WaitReason::RollingBack.because(format!("after {cause} (now {wait})")).on(&cause.object)
-            }
-            State::Forward | State::Failed(..) => wait,
-        }
     }
 
     fn span(&mut self, journal: &Journal) -> Span {
@@ -91,7 +77,7 @@ impl Target {
         // What comes next begins with tidying up, so it is left to the next round.
         let Err(snag) = ended else { return Some(Timestamp::MIN) };
 
-        let wait = as_wait(&snag);
+        let wait = snag.as_wait();
         match &snag {
             Snag::Wait(..) => self.progress.erring_since = None,
             Snag::Moved(_) => self
@@ -127,7 +113,6 @@ impl Target {
 
         let now = Timestamp::now();
         let truce = self.progress.truce.clone().filter(|(until, _)| now < *until);
-        let paused = change.paused && !change.is_rolling_back();
         let mut executor = Executor {
             agent: &self.agent,
             workload: &self.workload,
@@ -135,7 +120,7 @@ impl Target {
             journal: &mut self.journal,
             change: &change,
             run: &mut run,
-            brake: paused.then(|| WaitReason::Paused.because("no next pod stops until it is resumed")),
+            brake: change.brake(),
             alarm: truce.as_ref().map(|(until, _)| *until),
             truce: truce.map(|(_, wait)| wait),
             now,
@@ -191,8 +176,9 @@ impl Target {
         let settled = self.journal.value.last_good.as_ref().and_then(|good| good.attempt.as_ref());
         tracing::info!(workload = %self.workload, revision = settled.map(|attempt| attempt.revision.0), "settled");
         self.progress = Progress::default();
-        let reached = self.assignment.clone().filter(|assignment| Some(&assignment.attempt) == settled);
-        self.preflight = reached.map(Preflight::converged);
+        self.inspecting.reset();
+        self.preflight =
+            self.assignment.as_ref().and_then(|it| Preflight::after_change(&self.journal.value, it, Timestamp::now()));
         Ok(())
     }
 

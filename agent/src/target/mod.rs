@@ -12,20 +12,19 @@ mod registry;
 use std::sync::Arc;
 
 use ballast_core::{
-    id::{Attempt, PermitId, WorkloadKey},
-    link::{Assignment, Availability, Goal, Hold, Report},
+    id::{PermitId, WorkloadKey},
+    link::{Assignment, Goal, Hold},
     member::{
-        health,
-        journal::{self, Journal, Start, State},
+        journal::{Journal, Start},
         permit,
         snag::Snag,
+        standing::Standing,
     },
-    outcome::{Outcome, Wait, WaitReason},
+    outcome::Wait,
 };
 use jiff::Timestamp;
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
-pub use pacing::as_wait;
 pub use registry::Targets;
 
 use self::{change::Progress, pacing::Pacing, preflight::Preflight};
@@ -40,6 +39,7 @@ struct Target {
     answered: Option<PermitId>,
     slot: Option<OwnedSemaphorePermit>,
     preflight: Option<Preflight>,
+    inspecting: Pacing,
     progress: Progress,
     /// When drift was repaired lately.
     repairs: Vec<Timestamp>,
@@ -61,6 +61,7 @@ impl Target {
             journal,
             assignment: None,
             preflight: None,
+            inspecting: Pacing::default(),
             progress: Progress::default(),
             repairs: Vec::new(),
             notes: Vec::new(),
@@ -100,7 +101,7 @@ impl Target {
         }
         if !self.progress.is_running() {
             let tidied = self.tidy(leaving).await;
-            self.obstacle = tidied.as_ref().err().map(pacing::as_wait);
+            self.obstacle = tidied.as_ref().err().map(Snag::as_wait);
             match tidied {
                 Ok(()) => self.pacing.reset(),
                 Err(snag) => return self.pacing.after(&snag),
@@ -146,78 +147,17 @@ impl Target {
     }
 
     fn publish(&self) {
-        let journal = &self.journal.value;
-        let last_good = journal.last_good.as_ref().and_then(|good| good.attempt.as_ref());
-        let attempt = self.assignment.as_ref().map(|assignment| &assignment.attempt);
-        let attempt = attempt
-            .or(journal.change.as_ref().map(|change| &change.attempt))
-            .or(last_good)
-            .cloned()
-            .unwrap_or_default();
-        let outcome = self.outcome(&attempt);
-        let asking = matches!(&outcome, Outcome::Waiting(wait) if wait.reason == WaitReason::Permit);
-        let report = Report {
-            workload: self.workload.clone(),
-            findings: self.preflight.as_ref().filter(|_| asking).and_then(Preflight::findings),
-            attempt,
-            outcome,
+        let sight = |set: &str| self.agent.cache.running(&self.workload, set);
+        let standing = Standing {
+            journal: &self.journal.value,
+            assignment: self.assignment.as_deref(),
             answered: self.answered,
-            hold: journal.hold(),
-            last_good: last_good.map(|attempt| attempt.revision),
-            availability: self.availability(),
-            notes: self.notes.clone(),
+            preflight: self.preflight.as_ref(),
+            wait: self.progress.wait.as_ref(),
+            obstacle: self.obstacle.as_ref(),
+            sight: if self.agent.cache.is_current() { Some(&sight) } else { None },
+            notes: &self.notes,
         };
-        self.agent.targets.publish(&self.agent.metrics, report);
-    }
-
-    fn outcome(&self, attempt: &Attempt) -> Outcome {
-        let journal = &self.journal.value;
-        let change = journal.change.as_ref().filter(|change| change.attempt == *attempt);
-        if let Some(State::Failed(failure, aftermath)) = change.map(|change| &change.state) {
-            return Outcome::Failed(failure.clone(), *aftermath);
-        }
-        if !self.agent.cache.is_current() {
-            return Outcome::Waiting(WaitReason::Unobserved.because("the agent cannot watch its cluster"));
-        }
-        if let Some(obstacle) = &self.obstacle {
-            return Outcome::Waiting(obstacle.clone());
-        }
-        if let Some(change) = change {
-            return Outcome::Waiting(self.progress.wait(change));
-        }
-        let goal = self.assignment.as_ref().map(|assignment| &assignment.goal);
-        let settled = journal.last_good.as_ref().filter(|good| good.attempt.as_ref() == Some(attempt));
-        match (self.preflight.as_ref().and_then(Preflight::outcome), settled) {
-            (Some(outcome), _) => outcome,
-            (None, Some(good)) => {
-                let sets =
-                    journal::set_names(&good.bundle).map(|name| (name, self.agent.cache.running(&self.workload, name)));
-                health::at_rest(sets).map_or(Outcome::Done, Outcome::Waiting)
-            }
-            (None, None) if matches!(goal, Some(Goal::Orphan | Goal::Delete)) && journal.is_blank() => Outcome::Done,
-            (None, None) => Outcome::Waiting(WaitReason::Preflight.because("the revision has not been inspected yet")),
-        }
-    }
-
-    fn availability(&self) -> Availability {
-        let (journal, cache) = (&self.journal.value, &self.agent.cache);
-        let bundle =
-            journal.last_good.as_ref().map(|good| &good.bundle).or(journal.change.as_ref().map(|it| &it.bundle));
-        let available = |name| cache.running(&self.workload, name).is_some_and(|running| running.is_available());
-        match bundle {
-            _ if !cache.is_current() => Availability::Unknown,
-            Some(bundle) if journal::set_names(bundle).all(available) => Availability::Available,
-            Some(_) => Availability::Unavailable,
-            // Not Ballast's yet, but perhaps running, and about to be adopted.
-            None => {
-                let findings = self.preflight.as_ref().and_then(Preflight::findings);
-                let sets = findings.iter().flat_map(|findings| &findings.sets).filter(|set| set.live.is_some());
-                match sets.map(|set| set.unready).max() {
-                    None => Availability::Absent,
-                    Some(true) => Availability::Unavailable,
-                    Some(false) => Availability::Available,
-                }
-            }
-        }
+        self.agent.targets.publish(&self.agent.metrics, standing.report());
     }
 }

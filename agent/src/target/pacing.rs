@@ -3,12 +3,9 @@
 use std::time::{Duration, Instant};
 
 use backon::ExponentialBackoff;
-use ballast_core::{
-    member::{
-        health::after,
-        snag::{Recheck, Snag},
-    },
-    outcome::{Wait, WaitReason},
+use ballast_core::member::{
+    health::after,
+    snag::{Recheck, Snag},
 };
 use jiff::Timestamp;
 
@@ -37,17 +34,6 @@ impl Pacing {
                 Some(after(Timestamp::now(), delays.next()?.max(began.elapsed() / 10).min(Duration::from_mins(1))))
             }
         }
-    }
-}
-
-/// How to report a snag that the agent will simply try again.
-pub fn as_wait(snag: &Snag) -> Wait {
-    match snag {
-        Snag::Wait(wait, _) => wait.clone(),
-        Snag::Fail(error) | Snag::Transient(error) => {
-            WaitReason::Unobserved.because(format!("trying again after: {}", error.message)).on(&error.object)
-        }
-        Snag::Moved(object) => WaitReason::Progressing.because("it has changed, and is inspected again").on(object),
     }
 }
 

@@ -164,15 +164,11 @@ fn gained_labels(live: &Value, next: &Value, selector: &Selector, services: &[Se
 }
 
 /// The claims that have yet to reach the size of a template that grows.
-fn growth(live: &Value, next: &Value, claims: &BTreeMap<String, Value>, replicas: u32) -> Vec<Growth> {
+pub fn growth(live: &Value, next: &Value, claims: &BTreeMap<String, Value>, replicas: u32) -> Vec<Growth> {
     let set = Set::of(next);
     let mut growth = Vec::new();
-    for template in next.items("/spec/volumeClaimTemplates") {
+    for template in growing_templates(live, next) {
         let size = requested_size(template);
-        let before = live.items("/spec/volumeClaimTemplates").iter().find(|it| it.name() == template.name());
-        if before.is_none_or(|before| requested_size(before) >= size) {
-            continue;
-        }
         let names = (set.ordinals.start..).take(replicas as usize).map(|ordinal| set.claim(template.name(), ordinal));
         let bound =
             names.filter_map(|name| claims.get(&name)).filter(|claim| claim.text("/status/phase") == Some("Bound"));
@@ -183,6 +179,14 @@ fn growth(live: &Value, next: &Value, claims: &BTreeMap<String, Value>, replicas
         }));
     }
     growth
+}
+
+/// Those of `next`'s claim templates that ask for more than `live`'s of the same name.
+pub fn growing_templates<'a>(live: &Value, next: &'a Value) -> impl Iterator<Item = &'a Value> {
+    next.items("/spec/volumeClaimTemplates").iter().filter(|template| {
+        let mut before = live.items("/spec/volumeClaimTemplates").iter();
+        before.any(|before| before.name() == template.name() && requested_size(before) < requested_size(template))
+    })
 }
 
 pub fn capacity(claim: &Value) -> Quantity {

@@ -15,7 +15,7 @@ use crate::{
     findings::{Findings, Purpose},
     id::{Attempt, Digest, ObjectId, PermitId, Uid, WorkloadKey},
     link::{Assignment, Goal, Hold, OnCreateFailure, OnUpdateFailure, Policy},
-    outcome::{Aftermath, Failure, FailureReason},
+    outcome::{Aftermath, Failure, FailureReason, Wait, WaitReason},
     selector::Labels,
 };
 
@@ -99,6 +99,12 @@ impl Change {
         matches!(self.state, State::RollingBack(_))
     }
 
+    /// Why no new work may begin. A rollback goes on through a pause.
+    pub fn brake(&self) -> Option<Wait> {
+        let paused = self.paused && !self.is_rolling_back();
+        paused.then(|| WaitReason::Paused.because("no next pod stops until it is resumed"))
+    }
+
     pub fn trial(&self, now: Timestamp) -> Trial<'_> {
         Trial {
             now,
@@ -134,6 +140,16 @@ impl Journal {
     /// The change that is under way, forwards or back.
     pub fn active(&self) -> Option<&Change> {
         self.change.as_ref().filter(|change| !matches!(change.state, State::Failed(..)))
+    }
+
+    /// The change, under way or failed, if it is for this attempt.
+    pub fn change_for(&self, attempt: &Attempt) -> Option<&Change> {
+        self.change.as_ref().filter(|change| change.attempt == *attempt)
+    }
+
+    /// The last good revision, if it is this attempt's.
+    pub fn settled(&self, attempt: &Attempt) -> Option<&Settled> {
+        self.last_good.as_ref().filter(|good| good.attempt.as_ref() == Some(attempt))
     }
 
     pub fn hold(&self) -> Option<Hold> {

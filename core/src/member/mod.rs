@@ -3,7 +3,7 @@
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
 //! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`], [`needs`], [`quota`],
 //!   [`disruption`].
-//! - Starting and ending a change: [`permit`], [`journal`].
+//! - Starting and ending a change: [`preflight`], [`permit`], [`journal`]; and reporting on it: [`standing`].
 //! - Running one: [`cursor`], [`roll`], [`health`], [`recreate`], [`growth`], [`jobs`].
 
 pub mod assess;
@@ -22,11 +22,13 @@ pub mod marks;
 pub mod needs;
 pub mod ownership;
 pub mod permit;
+pub mod preflight;
 pub mod quota;
 pub mod recreate;
 pub mod roll;
 pub mod secrets;
 pub mod snag;
+pub mod standing;
 pub mod view;
 
 #[cfg(test)]

@@ -70,9 +70,10 @@ pub fn has_key(object: &Value, key: &str) -> bool {
     ["data", "binaryData"].iter().any(|field| !object[field][key].is_null())
 }
 
-pub fn refers_to(owner: &Value, object: &ObjectId) -> bool {
-    uses(owner).contains_key(object)
-        || (object.is("", "ServiceAccount") && pod_spec(owner)["serviceAccountName"] == object.name)
+/// All that its pods use, and their account.
+pub fn references(owner: &Value) -> impl Iterator<Item = ObjectId> + use<> {
+    let account = pod_spec(owner).text("/serviceAccountName").map(|name| ObjectId::core("ServiceAccount", name));
+    uses(owner).into_keys().chain(account)
 }
 
 /// A pod as the object's controller would make it.

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
+    journal::{Change, Journal},
     snag::Snag,
     view::{Pod, Pods, Running, Set},
 };
@@ -40,7 +41,24 @@ pub struct Rules<'a> {
     pub hooks: &'a [Hook],
 }
 
-impl Rules<'_> {
+impl<'a> Rules<'a> {
+    /// With no pod due, and none proven.
+    pub fn new(journal: &Journal, change: &'a Change, brake: Option<&'a Wait>, now: Timestamp) -> Self {
+        const NOBODY: &BTreeSet<Uid> = &BTreeSet::new();
+        Self {
+            now,
+            started: change.started,
+            before: &change.before,
+            rollback: change.is_rolling_back(),
+            recovering: change.recovering,
+            first: journal.last_good.is_none(),
+            brake,
+            due: NOBODY,
+            proven: NOBODY,
+            hooks: &change.policy.hooks,
+        }
+    }
+
     /// Whether this current pod must pass its `afterStart` checks.
     pub fn checks(&self, pod: &Pod) -> bool {
         !self.before.contains(&pod.uid) || (self.recovering && !self.rollback)
@@ -88,7 +106,7 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
         return unless_braked(Move::Resize { replicas, stopping: None }, rules);
     }
     if let Some(pod) = target.condemned().find(|pod| pod.terminating) {
-        return Err(terminating(pod));
+        return Err(terminating(pod).until_change());
     }
     adopted(target)?;
     let highest = target.slots().next_back().and_then(|(_, pod)| pod);
@@ -100,7 +118,7 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
         return unless_braked(Move::Delete(pod), rules);
     }
     if current == replicas {
-        return target.condemned().next().map_or(Ok(Move::Done), |pod| Err(terminating(pod)));
+        return target.condemned().next().map_or(Ok(Move::Done), |pod| Err(terminating(pod).until_change()));
     }
     steady(shard, rules)?;
     unless_braked(Move::Resize { replicas: current - 1, stopping: highest.cloned() }, rules)
@@ -109,9 +127,9 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
 /// Passes if no pod is left above the set's count, and Kubernetes is about to make none.
 pub fn scaled_down(set: &Set, pods: &Pods) -> Result<(), Snag> {
     let wait = match pods.range(set.ordinals.end..).next() {
-        Some((_, pod)) => WaitReason::Terminating.because("the pod is still stopping").on(pod.id()),
+        Some((_, pod)) => terminating(pod),
         None if set.observed => return Ok(()),
-        None => WaitReason::Progressing.because("Kubernetes has not seen the change yet").on(set.id()),
+        None => unobserved(set.id()),
     };
     Err(wait.with_backoff())
 }
@@ -123,7 +141,7 @@ pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
         let set = &running.set;
         observed(running)?;
         if let Some(pod) = running.condemned().next() {
-            return Err(terminating(pod));
+            return Err(terminating(pod).until_change());
         }
         for (ordinal, pod) in running.slots() {
             let Some(pod) = pod else {
@@ -132,7 +150,7 @@ pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
             };
             let progressing = |message| WaitReason::Progressing.because(message).on(pod.id());
             if pod.terminating {
-                return Err(terminating(pod));
+                return Err(terminating(pod).until_change());
             } else if !pod.ready {
                 return Err(unready(running, pod, rules));
             } else if checked && !set.is_stale(pod) && rules.checks(pod) && !rules.proven.contains(&pod.uid) {
@@ -150,10 +168,11 @@ pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
 }
 
 fn observed(running: &Running) -> Result<(), Snag> {
-    if running.set.observed {
-        return Ok(());
-    }
-    Err(WaitReason::Progressing.because("Kubernetes has not seen the change yet").on(running.set.id()).until_change())
+    if running.set.observed { Ok(()) } else { Err(unobserved(running.set.id()).until_change()) }
+}
+
+pub fn unobserved(set: ObjectId) -> Wait {
+    WaitReason::Progressing.because("Kubernetes has not seen the change yet").on(set)
 }
 
 /// A pod that is about to be adopted must not be taken for one that is missing.
@@ -164,8 +183,8 @@ fn adopted(running: &Running) -> Result<(), Snag> {
     })
 }
 
-fn terminating(pod: &Pod) -> Snag {
-    WaitReason::Terminating.because("the pod is still stopping").on(pod.id()).until_change()
+pub fn terminating(pod: &Pod) -> Wait {
+    WaitReason::Terminating.because("the pod is still stopping").on(pod.id())
 }
 
 fn unready(running: &Running, pod: &Pod, rules: Rules) -> Snag {

@@ -40,6 +40,19 @@ impl Wait {
     }
 }
 
+impl Snag {
+    /// How to report a snag that the agent will simply try again.
+    pub fn as_wait(&self) -> Wait {
+        match self {
+            Self::Wait(wait, _) => wait.clone(),
+            Self::Fail(error) | Self::Transient(error) => {
+                WaitReason::Unobserved.because(format!("trying again after: {}", error.message)).on(&error.object)
+            }
+            Self::Moved(object) => WaitReason::Progressing.because("it has changed, and is inspected again").on(object),
+        }
+    }
+}
+
 impl From<Failure> for Snag {
     fn from(failure: Failure) -> Self {
         Self::Fail(failure)
@@ -77,9 +90,10 @@ impl ApiError {
         self.code == 409
     }
 
-    /// Quota is the last check of all, so the request was otherwise acceptable.
-    pub fn is_over_quota(&self) -> bool {
-        self.code == 403 && self.message.contains("exceeded quota")
+    /// Whether a dry-run create passed all the same. Validation and admission come before the clash of names; and
+    /// quota, the last check of all, already counts what the object `replaces`.
+    pub fn passes_dry_run(&self, replaces: bool) -> bool {
+        self.is_conflict() || (replaces && self.code == 403 && self.message.contains("exceeded quota"))
     }
 
     pub fn is_invalid(&self) -> bool {

@@ -10,7 +10,7 @@ use super::{json::Object, marks};
 use crate::{
     findings::Binding,
     id::{ObjectId, Uid},
-    outcome::FailureReason,
+    outcome::{FailureReason, Wait, WaitReason},
     selector::{Labels, Selector},
 };
 
@@ -111,6 +111,11 @@ impl Set {
 
     pub fn binding(&self) -> Binding {
         Binding { uid: self.uid.clone(), version: self.generation.to_string() }
+    }
+
+    /// What there is to wait for, if a user has told Ballast to stop here.
+    pub fn hold(&self) -> Option<Wait> {
+        self.held.then(|| WaitReason::Held.because(format!("it is annotated {}", marks::HOLD)).on(self.id()))
     }
 
     pub fn replicas(&self) -> u32 {

@@ -1,6 +1,6 @@
 //! Carries out a plan's steps.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use ballast_core::{
     findings::{Binding, Growth},
@@ -49,8 +49,6 @@ pub struct Executor<'a> {
     pub now: Timestamp,
     pub alarm: Option<Timestamp>,
 }
-
-const NOBODY: &BTreeSet<Uid> = &BTreeSet::new();
 
 fn waiting(message: &str) -> Wait {
     WaitReason::Progressing.because(message).on(db())
@@ -147,7 +145,7 @@ impl Executor<'_> {
         if !behind && self.unchanged().await?.owner != Owner::Ballast {
             return Err(moved());
         }
-        Err(waiting("Kubernetes has not seen the change yet").until_change())
+        Err(roll::unobserved(db()).until_change())
     }
 
     async fn unchanged(&self) -> Result<Set, Snag> {
@@ -244,18 +242,7 @@ impl Executor<'_> {
     }
 
     fn rules(&self) -> Rules<'_> {
-        Rules {
-            now: self.now,
-            started: self.change.started,
-            before: &self.change.before,
-            rollback: self.change.is_rolling_back(),
-            recovering: self.change.recovering,
-            first: self.journal.last_good.is_none(),
-            brake: self.brake.as_ref(),
-            due: NOBODY,
-            proven: NOBODY,
-            hooks: &[],
-        }
+        Rules::new(self.journal, self.change, self.brake.as_ref(), self.now)
     }
 
     async fn decide(&self, decision: impl Fn(&[Running], &Running, Rules) -> Result<Move, Snag>) -> Result<Move, Snag> {

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use ballast_core::{
-    findings::{Findings, Purpose},
-    id::{Attempt, PermitId},
-    link::{Assignment, Availability, Goal, Report},
+    findings::Purpose,
+    id::PermitId,
+    link::{Assignment, Goal, Report},
     member::{
         health::{self, after},
-        journal::{Change, Journal, Start, State},
+        journal::{Change, Journal, Start},
         permit::{self, Need},
+        preflight::{Preflight, QUIET, Verdict},
         snag::{Recheck, Snag},
+        standing::Standing,
     },
     outcome::{Aftermath, FailureReason, Outcome, Wait, WaitReason},
     plan::plan,
@@ -18,38 +20,22 @@ use ballast_core::{
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    api::{Api, db},
+    api::Api,
     inspect::{Aim, Inspection, inspect},
     run::{self, Executor, Run},
 };
 use crate::{bugs::Bug, site::Pause};
-
-const QUIET: SignedDuration = SignedDuration::from_secs(1);
-const SHELF_LIFE: SignedDuration = SignedDuration::from_secs(30);
 
 pub struct Target {
     api: Api,
     assignment: Option<Arc<Assignment>>,
     journal: Journal,
     answered: Option<PermitId>,
-    preflight: Option<Preflight>,
+    preflight: Option<Preflight<Inspection>>,
+    inspecting: Pacing,
     progress: Progress,
     obstacle: Option<Wait>,
     pacing: Pacing,
-}
-
-struct Preflight {
-    assignment: Arc<Assignment>,
-    verdict: Verdict,
-    made: Timestamp,
-    due: Option<Timestamp>,
-    pacing: Pacing,
-}
-
-enum Verdict {
-    Converged,
-    Asking(Box<Inspection>),
-    Stopped(Snag),
 }
 
 #[derive(Default)]
@@ -78,36 +64,21 @@ impl Pacing {
     }
 }
 
-fn as_wait(snag: &Snag) -> Wait {
-    match snag {
-        Snag::Wait(wait, _) => wait.clone(),
-        Snag::Fail(_) | Snag::Transient(_) => WaitReason::Unobserved.because("trying again"),
-        Snag::Moved(object) => WaitReason::Progressing.because("it is inspected again").on(object),
-    }
-}
-
-impl Preflight {
-    fn converged(assignment: Arc<Assignment>, made: Timestamp) -> Self {
-        Self { assignment, verdict: Verdict::Converged, made, due: Some(made + QUIET), pacing: Pacing::default() }
-    }
-
-    fn findings(&self) -> Option<&Arc<Findings>> {
-        if let Verdict::Asking(inspection) = &self.verdict { Some(&inspection.findings) } else { None }
-    }
-
-    fn is_for(&self, assignment: &Assignment) -> bool {
-        let own = &self.assignment;
-        (&own.attempt, &own.goal, &own.policy) == (&assignment.attempt, &assignment.goal, &assignment.policy)
-    }
-}
-
 impl Target {
     pub fn new(api: Api) -> Self {
         let stored = api.site().journal.clone();
         let journal = stored.unwrap_or_else(|| Journal::new(api.site().workload.clone()));
-        let (answered, progress, pacing) = (journal.permit, Progress::default(), Pacing::default());
-        let target =
-            Self { api, assignment: None, answered, journal, preflight: None, progress, obstacle: None, pacing };
+        let target = Self {
+            api,
+            assignment: None,
+            answered: journal.permit,
+            journal,
+            preflight: None,
+            inspecting: Pacing::default(),
+            progress: Progress::default(),
+            obstacle: None,
+            pacing: Pacing::default(),
+        };
         if target.is_saved() {
             target.publish();
         }
@@ -141,7 +112,7 @@ impl Target {
         }
         if self.progress.run.is_none() {
             let tidied = self.tidy(leaving).await;
-            self.obstacle = tidied.as_ref().err().map(as_wait);
+            self.obstacle = tidied.as_ref().err().map(Snag::as_wait);
             match tidied {
                 Ok(()) => self.pacing = Pacing::default(),
                 Err(snag) => return self.pacing.after(&snag, self.api.now()),
@@ -191,29 +162,30 @@ impl Target {
     async fn prepare(&mut self, assignment: &Arc<Assignment>) -> Option<Timestamp> {
         let moved = std::mem::take(&mut self.api.site().memory.moved);
         let now = self.api.now();
-        if self.journal.change.as_ref().is_some_and(|change| change.attempt == assignment.attempt) {
+        if self.journal.change_for(&assignment.attempt).is_some() {
             self.preflight = None;
             return None;
         }
-        if !self.journal.recreations.is_empty() {
-            let verdict = Verdict::Stopped(WaitReason::Progressing.because("finishing a step").until_change());
-            self.preflight =
-                Some(Preflight { verdict, due: Some(now), ..Preflight::converged(assignment.clone(), now) });
+        if let Some(preflight) = Preflight::put_off(&self.journal, assignment, now) {
+            self.preflight = Some(preflight);
             return Some(now + QUIET);
         }
         let offered = permit::unanswered(assignment, self.answered).is_some();
         let mut preflight = self.preflight.take().filter(|preflight| preflight.is_for(assignment));
-        if let Some(preflight) = preflight.as_mut().filter(|preflight| moved || self.has_outgrown(preflight)) {
-            preflight.due = preflight.due.into_iter().chain([now + QUIET]).min();
+        match &mut preflight {
+            Some(preflight) => preflight.notice(moved, |_| self.api.cached(), now),
+            None => self.inspecting = Pacing::default(),
         }
-        let doubtful = |it: &Preflight| offered && (it.due.is_some() || now > it.made + SHELF_LIFE);
-        let mut preflight = match preflight {
-            Some(it) if it.due.is_none_or(|due| now < due) && !doubtful(&it) => it,
-            outdated => self.inspect(assignment, outdated.map(|it| it.pacing).unwrap_or_default()).await,
+        let mut preflight = match preflight.filter(|preflight| preflight.holds(offered, now)) {
+            Some(preflight) => preflight,
+            None => {
+                let verdict = self.judge(assignment).await.unwrap_or_else(Verdict::Stopped);
+                Preflight::new(assignment.clone(), verdict, now, |snag| self.inspecting.after(snag, self.api.now()))
+            }
         };
         if offered
-            && let Verdict::Asking(inspection) = &mut preflight.verdict
-            && let Some(plan) = permit::accept(assignment, &inspection.findings)
+            && let Verdict::Asking(findings, inspection) = &mut preflight.verdict
+            && let Some(plan) = permit::accept(assignment, findings)
         {
             let (start, it) = (self.start(), std::mem::take(&mut **inspection));
             self.edit(|journal| journal.begin(assignment, it.bundle.clone(), &it.findings, &it.found, start)).await;
@@ -223,32 +195,14 @@ impl Target {
         self.preflight.insert(preflight).due
     }
 
-    fn has_outgrown(&self, preflight: &Preflight) -> bool {
-        let set = preflight.findings().and_then(|findings| findings.sets.first());
-        set.is_some_and(|set| self.api.cached().is_some_and(|running| running.is_available() == set.unready))
-    }
-
-    async fn inspect(&mut self, assignment: &Arc<Assignment>, mut pacing: Pacing) -> Preflight {
-        let made = self.api.now();
-        let verdict = self.judge(assignment).await.unwrap_or_else(Verdict::Stopped);
-        let due = match &verdict {
-            Verdict::Asking(it) if it.findings.sets.iter().any(|set| set.adopt && set.unready) => {
-                pacing.after(&WaitReason::PeerUnready.because("a pod is not Ready").with_backoff(), made)
-            }
-            Verdict::Converged | Verdict::Asking(_) => None,
-            Verdict::Stopped(snag) => pacing.after(snag, self.api.now()),
-        };
-        Preflight { assignment: assignment.clone(), verdict, made, due, pacing }
-    }
-
-    async fn judge(&mut self, assignment: &Assignment) -> Result<Verdict, Snag> {
+    async fn judge(&mut self, assignment: &Assignment) -> Result<Verdict<Inspection>, Snag> {
         let aim = if let Goal::Run(bundle) = &assignment.goal { Aim::Run(bundle) } else { Aim::Remove };
         let inspection = inspect(&self.api, &self.journal, &assignment.attempt, aim).await?;
         match permit::need(&self.journal, assignment, &inspection.bundle, &inspection.findings) {
             Need::Nothing if inspection.findings.purpose == Purpose::Removal => self.remove_journal().await,
             Need::Nothing => self.edit(|journal| journal.settle(assignment.attempt.clone(), inspection.bundle)).await,
             Need::Wait(wait) => return Err(wait.until_change()),
-            Need::Permit => return Ok(Verdict::Asking(inspection.into())),
+            Need::Permit => return Ok(Verdict::Asking(inspection.findings.clone(), inspection.into())),
         }
         Ok(Verdict::Converged)
     }
@@ -278,15 +232,14 @@ impl Target {
             self.edit(|journal| journal.fail(failure, start)).await;
         } else {
             self.edit(Journal::finish).await;
-            let settled = self.journal.last_good.as_ref().and_then(|good| good.attempt.as_ref());
-            let reached = self.assignment.clone().filter(|assignment| Some(&assignment.attempt) == settled);
-            self.preflight = reached.map(|assignment| Preflight::converged(assignment, self.api.now()));
+            self.preflight =
+                self.assignment.as_ref().and_then(|it| Preflight::after_change(&self.journal, it, self.api.now()));
         }
         Some(now)
     }
 
     fn wait_out(&mut self, snag: &Snag) -> Option<Timestamp> {
-        let (progress, wait) = (&mut self.progress, Some(as_wait(snag)));
+        let (progress, wait) = (&mut self.progress, Some(snag.as_wait()));
         match snag {
             Snag::Wait(..) if progress.wait != wait => (progress.erring_since, progress.pacing) = Default::default(),
             Snag::Wait(..) => progress.erring_since = None,
@@ -306,13 +259,12 @@ impl Target {
             Some(run) => run,
             None => self.plan_the_rest(&change).await?,
         };
-        let paused = change.paused && !change.is_rolling_back();
         let mut executor = Executor {
             api: &self.api,
             journal: &mut self.journal,
             change: &change,
             run: self.progress.run.insert(run),
-            brake: paused.then(|| WaitReason::Paused.because("no next pod stops")),
+            brake: change.brake(),
             now: self.api.now(),
             alarm: None,
         };
@@ -343,24 +295,22 @@ impl Target {
     }
 
     fn publish(&self) {
-        let journal = &self.journal;
-        let last_good = journal.last_good.as_ref().and_then(|good| good.attempt.as_ref());
-        let attempt = self.assignment.as_ref().map(|assignment| &assignment.attempt);
-        let attempt =
-            attempt.or(journal.change.as_ref().map(|it| &it.attempt)).or(last_good).cloned().unwrap_or_default();
-        let outcome = self.outcome(&attempt);
-        let asking = matches!(&outcome, Outcome::Waiting(wait) if wait.reason == WaitReason::Permit);
-        let report = Report {
-            workload: journal.workload.clone(),
-            findings: self.preflight.as_ref().filter(|_| asking).and_then(Preflight::findings).cloned(),
-            attempt,
-            outcome,
+        let standing = Standing {
+            journal: &self.journal,
+            assignment: self.assignment.as_deref(),
             answered: self.answered,
-            hold: journal.hold(),
-            last_good: last_good.map(|attempt| attempt.revision),
-            availability: self.availability(),
-            notes: Vec::new(),
+            preflight: self.preflight.as_ref(),
+            wait: self.progress.wait.as_ref(),
+            obstacle: self.obstacle.as_ref(),
+            sight: Some(&|_| self.api.cached()),
+            notes: &[],
         };
+        let mut report = standing.report();
+        if matches!(report.outcome, Outcome::Failed(_, aftermath) if aftermath != Aftermath::Untouched)
+            && self.api.env.has(Bug::FailureReportedAsWait)
+        {
+            report.outcome = Outcome::Waiting(WaitReason::Progressing.because("the change has begun"));
+        }
         let site = &mut *self.api.site();
         if site.memory.report.as_ref() != Some(&report) {
             let Report { attempt, outcome, hold, availability, .. } = &report;
@@ -370,42 +320,5 @@ impl Target {
                 .note(&site.name, format_args!("    reports {revision}: {outcome:?}, {hold:?}, {availability:?}"));
             (site.memory.report, site.memory.unsent) = (Some(report), true);
         }
-    }
-
-    fn outcome(&self, attempt: &Attempt) -> Outcome {
-        let journal = &self.journal;
-        let change = journal.change.as_ref().filter(|change| change.attempt == *attempt);
-        let wait = match (change.map(|change| &change.state), &self.obstacle) {
-            (Some(State::Failed(..)), _) if self.api.env.has(Bug::FailureReportedAsWait) => None,
-            (Some(State::Failed(failure, aftermath)), _) => return Outcome::Failed(failure.clone(), *aftermath),
-            (_, Some(obstacle)) => Some(obstacle.clone()),
-            (Some(State::RollingBack(_)), None) => Some(WaitReason::RollingBack.because("after a failure").on(db())),
-            (Some(State::Forward), None) => self.progress.wait.clone(),
-            (None, None) => return self.outcome_at_rest(attempt),
-        };
-        Outcome::Waiting(wait.unwrap_or_else(|| WaitReason::Progressing.because("the change has begun")))
-    }
-
-    fn outcome_at_rest(&self, attempt: &Attempt) -> Outcome {
-        let settled = self.journal.last_good.as_ref().is_some_and(|good| good.attempt.as_ref() == Some(attempt));
-        let leaving = self.assignment.as_ref().is_some_and(|it| matches!(it.goal, Goal::Orphan | Goal::Delete));
-        match self.preflight.as_ref().map(|preflight| &preflight.verdict) {
-            Some(Verdict::Asking(_)) => Outcome::Waiting(WaitReason::Permit.because("preflight has passed")),
-            Some(Verdict::Stopped(Snag::Fail(refusal))) => Outcome::Failed(refusal.clone(), Aftermath::Untouched),
-            Some(Verdict::Stopped(snag)) => Outcome::Waiting(as_wait(snag)),
-            _ if settled => health::at_rest([("db", self.api.cached())]).map_or(Outcome::Done, Outcome::Waiting),
-            _ if leaving && self.journal.is_blank() => Outcome::Done,
-            _ => Outcome::Waiting(WaitReason::Preflight.because("the revision has not been inspected yet")),
-        }
-    }
-
-    fn availability(&self) -> Availability {
-        let unready = if self.journal.is_blank() {
-            let found = self.preflight.as_ref().and_then(Preflight::findings).and_then(|it| it.sets.first());
-            found.filter(|set| set.live.is_some()).map(|set| set.unready)
-        } else {
-            Some(!self.api.cached().is_some_and(|running| running.is_available()))
-        };
-        unready.map_or(Availability::Absent, |it| if it { Availability::Unavailable } else { Availability::Available })
     }
 }
