@@ -20,8 +20,8 @@ mod target;
 
 use std::{pin::pin, process::ExitCode, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
-use ballast_core::member::bounds::Bounds;
+use anyhow::{Context, Result, anyhow};
+use ballast_core::member::{bounds::Bounds, journal::Journal, snag::Snag};
 use ballast_telemetry::{Readiness, Telemetry};
 use clap::Parser;
 use prometheus_client::registry::Registry;
@@ -56,6 +56,14 @@ struct Agent {
     working: RwLock<()>,
 }
 
+impl Agent {
+    /// Sees that the cache has the pods of every set in the journal.
+    async fn follow(&self, journal: &Journal) -> Result<(), Snag> {
+        let sets = journal.inventory.iter().filter(|id| id.is_stateful_set());
+        self.cache.follow(&journal.workload.namespace, sets.map(|id| id.name.as_str()).collect::<Vec<_>>()).await
+    }
+}
+
 pub fn main() -> ExitCode {
     ballast_telemetry::abort_on_panic();
     let options = Options::parse();
@@ -76,7 +84,7 @@ async fn serve(options: Options) -> Result<()> {
     let telemetry = Telemetry::start("ballast-agent", &options.telemetry, registry).await?;
     let api = Api::infer().await.context("cannot find Kubernetes")?;
     let agent = Arc::new(Agent {
-        cache: Cache::start(api.clone(), &options.namespaces),
+        cache: Cache::new(api.clone(), &options.namespaces),
         store: Store::new(api.clone(), &options.namespace),
         api,
         bounds: options.bounds(),
@@ -100,9 +108,14 @@ async fn serve(options: Options) -> Result<()> {
 }
 
 async fn work(agent: &Arc<Agent>, options: &Options, readiness: Readiness) -> Result<()> {
-    agent.cache.synced().await;
+    let journals = agent.store.journals().await?;
+    // Before the first list, so that it need not be made again.
+    for journal in &journals {
+        agent.follow(&journal.value).await.map_err(|snag| anyhow!(snag.as_wait()))?;
+    }
+    agent.cache.start().await;
     // What was begun is finished or rolled back whether or not the hub can be reached.
-    for journal in agent.store.journals().await? {
+    for journal in journals {
         Targets::resume(agent, journal);
     }
     link::maintain(agent, options, readiness).await

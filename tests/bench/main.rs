@@ -16,7 +16,7 @@ mod scheduler;
 use anyhow::{Result, ensure};
 
 const TABLES: &[&str] =
-    &["rollout", "sets", "workloads", "scheduler", "fleet", "restart", "large", "growth", "commands"];
+    &["rollout", "sets", "scaling", "workloads", "scheduler", "fleet", "restart", "large", "growth", "commands"];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -27,6 +27,7 @@ async fn main() -> Result<()> {
         match table {
             "rollout" => members::rollout().await?,
             "sets" => members::sets().await?,
+            "scaling" => members::scaling().await?,
             "scheduler" => scheduler::decisions()?,
             "fleet" => hub::fleet().await?,
             "restart" => hub::restart().await?,

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use ballast_cli::sandbox::{HUB, Sandbox};
-use ballast_lab::{Change, ClusterSpec, Lab, Observer, Write, eventually};
+use ballast_core::id::Digest;
+use ballast_lab::{Change, ClusterSpec, Lab, Observer, Write};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -62,6 +63,27 @@ impl Bench {
         Ok((applied.expect("there are workloads"), Instant::now()))
     }
 
+    /// Installs the workload and changes its image. Gives what the change cost for each of its `pods`.
+    async fn update(&self, workload: Workload, pods: u32) -> Result<String> {
+        self.roll_out(std::slice::from_ref(&workload)).await?;
+        sleep(REST).await;
+        let since = SystemTime::now();
+        let (began, ended) = self.roll_out(&[workload.image("2")]).await?;
+        // The inspection that follows counts too. In a small change it would otherwise be missed.
+        sleep(REST * 2).await;
+        let requests = self.fleet.lab().cluster("a").requests()?;
+        let count = requests.iter().filter(|it| it.at >= since && it.user_agent == "ballast-agent").count();
+        Ok(format!("{} ms and {:.1} requests", ((ended - began) / pods).as_millis(), count as f64 / f64::from(pods)))
+    }
+
+    /// Gives its memory once it has inspected its workloads.
+    async fn restart_agent(&self) -> Result<f64> {
+        self.fleet.agent("a").restart()?;
+        self.fleet.agent("a").ready().await?;
+        sleep(REST * 4).await;
+        self.agent_mib()
+    }
+
     fn hub_writes(&self, since: SystemTime) -> Result<usize> {
         let counts = |write: &&Write| write.user_agent == "ballast-controller" && write.resource != "leases";
         Ok(self.fleet.hub().writes_since(since)?.iter().filter(counts).count())
@@ -110,26 +132,10 @@ pub async fn rollout() -> Result<()> {
 
 pub async fn sets() -> Result<()> {
     let bench = Bench::start(&["a"], true).await?;
-    let member = bench.fleet.lab().cluster("a");
-    for count in [20, 200] {
+    for (count, mark) in [(20, ""), (200, "no more")] {
         let sets = (0..count).map(|number| stateful_set(&format!("set-{count}-{number}")));
-        let workload = Workload::of(&format!("sets-{count}"), sets).replicas(1);
-        bench.roll_out(std::slice::from_ref(&workload)).await?;
-        sleep(REST).await;
-        let since = SystemTime::now();
-        let (began, ended) = bench.roll_out(&[workload.image("2")]).await?;
-        let requests =
-            member.requests()?.iter().filter(|it| it.at >= since && it.user_agent == "ballast-agent").count();
-        let each = format!(
-            "{} ms and {:.1} requests",
-            ((ended - began) / count).as_millis(),
-            requests as f64 / f64::from(count)
-        );
-        row(
-            &format!("Updating {count} one-pod sets in one workload, for each set"),
-            each,
-            if count == 20 { "" } else { "no more" },
-        );
+        let each = bench.update(Workload::of(&format!("sets-{count}"), sets).replicas(1), count).await?;
+        row(&format!("Updating {count} one-pod sets in one workload, for each set"), each, mark);
     }
     Ok(())
 }
@@ -162,21 +168,57 @@ pub async fn workloads() -> Result<()> {
     let others = requests.iter().filter(|it| it.verb != "watch" && it.resource != "leases").count();
     row("Requests in 30 s at rest, the Lease aside", format!("{others}, and {watches} watches renewed"), "none");
 
-    let cluster = bench.fleet.lab().cluster("a");
-    cluster.create_namespace("strangers").await?;
-    let strangers = Objects::new(cluster, "strangers");
-    let pod = |number| {
-        object("Pod", &format!("stranger-{number}"), json!({"spec": {"containers": [{"name": "app", "image": "app"}]}}))
+    // The hard case: pods of other StatefulSets, in the workloads' own namespace.
+    let strangers = Objects::new(bench.fleet.lab().cluster("a"), NAMESPACE);
+    let started = bench.restart_agent().await?;
+    let names = || stream::iter(0..1000).map(|number| format!("stranger-{number}"));
+    let create = async |name: String| {
+        let mut set = stateful_set(&name);
+        set.put("/spec/replicas", 5);
+        set.put("/spec/podManagementPolicy", "Parallel");
+        set.put("/spec/volumeClaimTemplates", Value::Null);
+        strangers.apply(&set).await;
+        while strangers.get("StatefulSet", &name).await["status"]["readyReplicas"] != 5 {
+            sleep(Duration::from_millis(500)).await;
+        }
     };
-    stream::iter(0..5000).for_each_concurrent(8, async |number| drop(strangers.apply(&pod(number)).await)).await;
-    eventually("the last pod", || async {
-        Ok(strangers.get("Pod", "stranger-4999").await.condition("Ready").map(drop))
-    })
-    .await?;
-    row(
-        "More agent memory with 5,000 pods that are not ours",
-        format!("{:.1} MiB", bench.agent_mib()? - before),
-        "2 MiB",
-    );
+    names().for_each_concurrent(40, create).await;
+    let more = |mib: f64| format!("{:.1} MiB", mib - started);
+    row("More agent memory with 5,000 pods of other StatefulSets", more(bench.agent_mib()?), "2 MiB");
+    row("The same, for an agent that starts among them", more(bench.restart_agent().await?), "2 MiB");
     Ok(())
+}
+
+/// One size against ten times that size.
+pub async fn scaling() -> Result<()> {
+    let bench = Bench::start(&["a"], true).await?;
+    for (replicas, mark) in [(10, ""), (100, "no more")] {
+        let name = format!("replicas-{replicas}");
+        let workload = Workload::of(&name, [stateful_set(&name)]).replicas(replicas);
+        let each = bench.update(workload.sets("/spec/podManagementPolicy", "Parallel"), replicas).await?;
+        row(&format!("Updating a set of {replicas} pods, for each pod"), each, mark);
+    }
+    drop(bench);
+    for (kib, mark) in [(50, ""), (500, "10 × at most")] {
+        // In a fleet of its own, where the agent holds nothing else.
+        let bench = Bench::start(&["a"], false).await?;
+        let idle = bench.agent_mib()?;
+        let mut times = Vec::new();
+        for round in 0..=5 {
+            let workload = Workload::db().replicas(1).image(&round.to_string()).with(settings(kib, round));
+            let (began, ended) = bench.roll_out(&[workload]).await?;
+            times.extend((round > 0).then_some(ended - began));
+            sleep(REST).await;
+        }
+        row(&format!("Updating one pod and a ConfigMap of {kib} KiB"), spread(&times), mark);
+        row("Agent memory above idle", format!("{:.1} MiB", bench.agent_mib()? - idle), mark);
+    }
+    Ok(())
+}
+
+/// A ConfigMap of lines that compress about as well as real configuration does.
+fn settings(kib: usize, round: usize) -> Value {
+    let line = |number| format!("setting_{number:06}_of_the_store = {}\n", Digest::of(format!("{round} {number}")));
+    let text: String = (0..kib * 1024 / line(0).len()).map(line).collect();
+    object("ConfigMap", "settings", json!({"data": {"store.conf": text}}))
 }

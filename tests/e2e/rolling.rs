@@ -1,6 +1,6 @@
 //! Changes that go well.
 
-use ballast_lab::{Change, Webhook, simulator};
+use ballast_lab::{Change, Fault, Webhook, simulator};
 
 use crate::harness::*;
 
@@ -88,6 +88,25 @@ async fn no_second_pod_stops_while_one_is_unready() {
     // The pod that is down goes first, once it has been down for a while.
     case.roll_out(&db.image("2")).await;
     witness.timeline().await.assert_safe().assert_stops(&["a/db-0", "a/db-2", "a/db-1"]);
+}
+
+#[tokio::test]
+async fn no_pod_stops_on_the_word_of_a_watch_that_is_behind() {
+    let case = Private::one("behind").await;
+    let member = case.member("a");
+    case.roll_out(&Workload::db()).await;
+    // It lists three Ready pods, and hears no more of them.
+    case.a().api.set_rule(|it| if it.is_watch() && it.path.ends_with("/pods") { Fault::Hang } else { Fault::Pass });
+    case.a().agent.restart().unwrap();
+    case.a().agent.ready().await.unwrap();
+    member.annotate("Pod", "db-0", simulator::READY, "false").await;
+    let is_down = async || member.get("Pod", "db-0").await.condition("Ready").is_none();
+    case.until("a pod to be down", async || is_down().await.then_some(())).await;
+
+    let witness = case.witness().await;
+    case.apply(&Workload::db().image("2")).await;
+    assert_eq!(case.reports("PeerUnready").await.object, "Pod/db-0");
+    assert!(witness.writes().iter().all(|write| write.subresource != "eviction"));
 }
 
 #[tokio::test]

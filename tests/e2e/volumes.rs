@@ -1,6 +1,6 @@
 //! Growing claims, and changes that put them at risk.
 
-use ballast_lab::Change;
+use ballast_lab::{Change, Fault};
 
 use crate::harness::*;
 
@@ -49,6 +49,33 @@ async fn a_claim_never_shrinks_and_status_says_when_it_differs() {
     case.roll_out(&Workload::db().sets(CLASS, "fixed")).await;
     assert_eq!(capacities(&member).await, ["2Gi", "5Gi", "2Gi"]);
     assert_contains(&case.ballast(&["status", "db"]).await, "data-db-1 has 5Gi where its template has 1Gi");
+}
+
+#[tokio::test]
+async fn a_claim_made_from_the_old_template_during_a_growth_grows_too() {
+    let case = Private::one("grow-late").await;
+    let member = case.member("a");
+    case.roll_out(&Workload::db()).await;
+    let has = async |size: &str| {
+        let claim = async || member.find("PersistentVolumeClaim", "data-db-2").await;
+        case.until(size, async || claim().await.filter(|it| it["status"]["capacity"]["storage"] == size)).await
+    };
+    // It is large enough, so the plan leaves it out.
+    member.set("PersistentVolumeClaim", "data-db-2", "/spec/resources/requests/storage", "5Gi").await;
+    has("5Gi").await;
+    case.a().api.set_rule(|request| {
+        let grows = request.is_real_write() && request.path.contains("/persistentvolumeclaims/");
+        if grows { Fault::Reply(503, "ServiceUnavailable") } else { Fault::Pass }
+    });
+    case.apply(&Workload::db().sets(SIZE, "2Gi")).await;
+    case.reports("Unobserved").await;
+
+    member.delete("PersistentVolumeClaim", "data-db-2").await;
+    member.delete("Pod", "db-2").await;
+    has("1Gi").await;
+    case.a().api.restore();
+    case.ready("db").await;
+    assert_eq!(capacities(&member).await, ["2Gi"; 3]);
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! The requests that the agent makes, on objects of any kind. Nothing here retries.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
 };
 
@@ -15,16 +15,21 @@ use ballast_core::{
     },
     selector::Labels,
 };
+use futures::future::try_join_all;
 use http::{HeaderValue, Method, header};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::transport::{Call, JSON};
+use super::{
+    census::{self, Census},
+    transport::{Call, JSON},
+};
 
 /// Each request in flight costs a connection.
 const CONCURRENT_REQUESTS: usize = 8;
 const PAGE: &str = "200";
+const CENSUS_PAGE: &str = "1000";
 
 #[derive(Clone)]
 pub struct Api {
@@ -186,17 +191,40 @@ impl Namespace<'_> {
         }
     }
 
+    /// Those of these claims that exist.
+    pub async fn claims(self, names: Vec<String>) -> Result<BTreeMap<String, Value>, ApiError> {
+        let claims = names.into_iter().map(async |name| {
+            let claim = self.get(&ObjectId::core("PersistentVolumeClaim", &name)).await?;
+            Ok::<_, ApiError>(claim.map(|claim| (name, claim)))
+        });
+        Ok(try_join_all(claims).await?.into_iter().flatten().collect())
+    }
+
     /// The pods of StatefulSets that have these labels, by the name of their set, as they are at this moment.
     pub async fn pods(self, labels: &Labels) -> Result<HashMap<String, Pods>, ApiError> {
-        let terms = labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let selector = terms.chain([marks::POD_NAME.into()]).collect::<Vec<_>>().join(",");
         let mut sets = HashMap::<String, Pods>::new();
-        for pod in self.list::<Pod>("v1", "Pod", &selector).await? {
+        for pod in self.list::<Pod>("v1", "Pod", &pod_selector(labels)).await? {
             if let Some((set, ordinal)) = pod.place() {
                 sets.entry(set.into()).or_default().insert(ordinal, pod.into());
             }
         }
         Ok(sets)
+    }
+
+    /// Counts the same pods as [`Self::pods`] gives. None if a proxy on the way has answered in JSON.
+    pub async fn census(self, labels: &Labels) -> Result<Option<Census>, ApiError> {
+        let (path, selector) = (self.collection(&ObjectId::core("Pod", "")).await?, pod_selector(labels));
+        let (mut census, mut next) = (Census::default(), String::new());
+        loop {
+            let query = [("labelSelector", &*selector), ("limit", CENSUS_PAGE), ("continue", &next)];
+            let call = Call { query: &query, accept: census::ACCEPT, ..Call::get(path.clone(), "Pod".into()) };
+            let _turn = self.api.requests.acquire().await;
+            match census.add_page(&call.fetch(&self.api.client).await?) {
+                Some(token) if token.is_empty() => return Ok(Some(census)),
+                Some(token) => next = token,
+                None => return Ok(None),
+            }
+        }
     }
 
     /// The set with its pods as they are at this moment.
@@ -279,6 +307,11 @@ impl Namespace<'_> {
             result => result.map(drop),
         }
     }
+}
+
+fn pod_selector(labels: &Labels) -> String {
+    let terms = labels.iter().map(|(key, value)| format!("{key}={value}"));
+    terms.chain([marks::POD_NAME.into()]).collect::<Vec<_>>().join(",")
 }
 
 fn delete_options(uid: &Uid, write: Write) -> Value {

@@ -1,7 +1,8 @@
 //! What the watches have shown, and whom to wake about it. It says when to look; no pod stops on its word alone.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
+    future::pending,
     sync::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering},
@@ -14,8 +15,10 @@ use ballast_core::{
     member::{
         json::Object,
         marks, ownership,
+        snag::Snag,
         view::{Pod, Pods, Running, Set, binding},
     },
+    outcome::WaitReason,
     selector::Labels,
 };
 use serde_json::{Value, json};
@@ -23,7 +26,9 @@ use tokio::sync::{Notify, watch};
 
 use super::{
     Api,
-    watch::{Event, Header, Source},
+    followed::Followed,
+    transport::DEADLINE,
+    watch::{Event, Header, Parse, Source},
 };
 
 /// With the watch's margin, a dead connection to the API server shows within 30 s.
@@ -56,6 +61,8 @@ pub struct Cache {
     state: Mutex<State>,
     /// How many of the watches on pods and sets are not current.
     blind: watch::Sender<usize>,
+    /// The namespaces whose pods must be listed again.
+    lacking: watch::Sender<BTreeSet<String>>,
 }
 
 /// A namespace and a name.
@@ -64,8 +71,7 @@ type Place = (String, String);
 #[derive(Default)]
 struct State {
     sets: HashMap<Place, Owned>,
-    /// Every StatefulSet's pods, by the set's name. Ballast cannot label its own without restarting them.
-    pods: HashMap<Place, Pods>,
+    pods: Followed,
     kinds: HashSet<(String, String)>,
     bells: HashMap<WorkloadKey, Arc<Bell>>,
 }
@@ -78,7 +84,7 @@ struct Owned {
 }
 
 impl Owned {
-    fn parse(json: &str) -> serde_json::Result<Self> {
+    fn parse(_: &Header, json: &str) -> serde_json::Result<Option<Self>> {
         let object: Value = serde_json::from_str(json)?;
         let metadata =
             ["/metadata/labels", "/metadata/annotations", "/metadata/deletionTimestamp"].map(|it| object.at(it));
@@ -87,20 +93,24 @@ impl Owned {
             object.items("/metadata/managedFields").iter().partition(|it| it["subresource"] == "status");
         let by_managers = !status.is_empty() && object.at("/metadata/generation").is_null();
         let version = if by_managers { json!([object.at("/metadata/uid"), others]) } else { json!(binding(&object)) };
-        Ok(Self {
+        Ok(Some(Self {
             workload: ownership::owner(&object),
             fingerprint: Digest::of_json(&(version, metadata)),
             set: (!object["spec"].is_null()).then(|| Set::of(&object).into()),
-        })
+        }))
     }
 }
 
 impl Cache {
-    pub fn start(api: Api, namespaces: &[String]) -> Arc<Self> {
+    pub fn new(api: Api, namespaces: &[String]) -> Arc<Self> {
         let scopes = if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
-        let cache =
-            Arc::new(Self { blind: watch::Sender::new(2 * scopes.len()), api, scopes, state: Mutex::default() });
-        for scope in &cache.scopes {
+        let blind = watch::Sender::new(2 * scopes.len());
+        Arc::new(Self { api, scopes, state: Mutex::default(), blind, lacking: watch::Sender::default() })
+    }
+
+    /// Returns once the watches on sets and pods are current.
+    pub async fn start(self: &Arc<Self>) {
+        for scope in &self.scopes {
             let source = |kind, selector| Source {
                 kind,
                 namespace: scope.clone(),
@@ -108,30 +118,43 @@ impl Cache {
                 metadata_only: false,
                 period: VITAL_PERIOD,
             };
-            cache.follow_vital(
-                source(ObjectId::stateful_set(""), marks::WORKLOAD),
-                Owned::parse,
-                |state, scope, event| {
-                    track(&mut state.sets, &state.bells, scope, event);
-                },
-            );
-            let pod = |json: &str| serde_json::from_str(json).map(|pod| Pod { labels: Labels::new(), ..pod });
-            cache.follow_vital(source(ObjectId::core("Pod", ""), marks::POD_NAME), pod, State::track_pods);
+            let sets = source(ObjectId::stateful_set(""), marks::WORKLOAD);
+            self.watch_vital(sets, Owned::parse, pending::<()>, |state, scope, event| {
+                track(&mut state.sets, &state.bells, scope, event);
+            });
+
+            let cache = self.clone();
+            let parse = move |header: &Header, json: &str| {
+                let admitted = cache.state().pods.admits(&header.namespace, &header.name);
+                admitted.then(|| serde_json::from_str(json).map(|pod| Pod { labels: Labels::new(), ..pod })).transpose()
+            };
+            let (lacking, watched) = (self.lacking.clone(), scope.clone());
+            let outgrown = move || {
+                let (mut lacking, scope) = (lacking.subscribe(), watched.clone());
+                let is_watched = move |namespace: &String| scope.as_ref().is_none_or(|scope| scope == namespace);
+                async move { lacking.wait_for(|namespaces| namespaces.iter().any(&is_watched)).await.is_ok() }
+            };
+            self.watch_vital(source(ObjectId::core("Pod", ""), marks::POD_NAME), parse, outgrown, State::track_pods);
         }
-        cache
+        self.blind.subscribe().wait_for(|blind| *blind == 0).await.expect("the cache holds the sender");
     }
 
-    fn follow_vital<T: Send + 'static>(
+    fn watch_vital<T: Send + 'static, F: Future<Output: Send> + Send + 'static>(
         self: &Arc<Self>,
         source: Source,
-        parse: fn(&str) -> serde_json::Result<T>,
+        parse: impl Parse<T> + Send + Sync + 'static,
+        outgrown: impl Fn() -> F + Send + Sync + 'static,
         track: fn(&mut State, Option<&str>, Event<T>),
     ) {
         let (cache, scope, mut current) = (self.clone(), source.namespace.clone(), false);
-        tokio::spawn(source.follow(self.api.clone(), parse, move |event| {
+        tokio::spawn(source.follow(self.api.clone(), parse, outgrown, move |event| {
             let (was_current, state) = (current, &mut *cache.state());
-            current = !matches!(event, Event::Lost);
+            let listed = matches!(event, Event::Listed(_));
+            current = listed || (current && !matches!(event, Event::Lost));
             track(state, scope.as_deref(), event);
+            if listed {
+                cache.lacking.send_replace(state.pods.lacking());
+            }
             if current != was_current {
                 cache.blind.send_modify(|blind| *blind = if current { *blind - 1 } else { *blind + 1 });
                 state.bells.values().for_each(|bell| bell.ring(false));
@@ -153,7 +176,7 @@ impl Cache {
                 period: SUPPORTING_PERIOD,
             };
             let (cache, mut objects) = (self.clone(), HashMap::new());
-            tokio::spawn(source.follow(self.api.clone(), Owned::parse, move |event| {
+            tokio::spawn(source.follow(self.api.clone(), Owned::parse, pending::<()>, move |event| {
                 track(&mut objects, &cache.state().bells, scope.as_deref(), event);
             }));
         }
@@ -167,8 +190,19 @@ impl Cache {
         *self.blind.borrow() == 0
     }
 
-    pub async fn synced(&self) {
-        self.blind.subscribe().wait_for(|blind| *blind == 0).await.expect("the cache holds the sender");
+    /// Keeps the pods of these sets from now on, and returns once they are known.
+    pub async fn follow<'a>(&self, namespace: &str, sets: impl IntoIterator<Item = &'a str>) -> Result<(), Snag> {
+        {
+            let pods = &mut self.state().pods;
+            if sets.into_iter().filter(|set| !pods.follow(namespace, set)).count() == 0 {
+                return Ok(());
+            }
+            self.lacking.send_replace(pods.lacking());
+        }
+        let mut lacking = self.lacking.subscribe();
+        let listed = tokio::time::timeout(DEADLINE, lacking.wait_for(|namespaces| !namespaces.contains(namespace)));
+        let unlisted = |_| WaitReason::Unobserved.because("the agent is still listing pods").with_backoff();
+        listed.await.map(drop).map_err(unlisted)
     }
 
     pub fn bell(&self, workload: &WorkloadKey) -> Arc<Bell> {
@@ -179,16 +213,16 @@ impl Cache {
         self.state().bells.remove(workload);
     }
 
-    /// Their labels are left out.
+    /// Of a set that is followed. Their labels are left out.
     pub fn pods(&self, namespace: &str, set: &str) -> Pods {
-        self.state().pods.get(&(namespace.into(), set.into())).cloned().unwrap_or_default()
+        self.state().pods.pods(namespace, set).cloned().unwrap_or_default()
     }
 
-    /// The set of this name, if it is the workload's.
+    /// The set of this name, if it is the workload's and is followed.
     pub fn running(&self, workload: &WorkloadKey, name: &str) -> Option<Running> {
         let (state, place) = (self.state(), (workload.namespace.to_string(), name.into()));
         let set = state.sets.get(&place).filter(|it| it.workload.as_ref() == Some(workload))?.set.clone()?;
-        Some(Running { set, pods: state.pods.get(&place).cloned().unwrap_or_default() })
+        Some(Running { set, pods: state.pods.pods(&workload.namespace, name)?.clone() })
     }
 
     /// Every set that is labelled as the workload's, whatever its journal says.
@@ -202,9 +236,9 @@ impl Cache {
 impl State {
     fn track_pods(&mut self, scope: Option<&str>, event: Event<Pod>) {
         match event {
+            Event::Listing => self.pods.begin_list(scope),
             Event::Listed(pods) => {
-                self.pods.retain(|(namespace, _), _| scope.is_some_and(|scope| scope != namespace));
-                pods.into_iter().for_each(|(header, pod)| self.track_pod(header, pod, true));
+                self.pods.end_list(scope, pods.into_iter().map(|(header, pod)| (header.namespace, pod)));
                 self.bells.values().for_each(|bell| bell.ring(false));
             }
             Event::Changed(header, pod) => self.track_pod(header, pod, true),
@@ -214,17 +248,10 @@ impl State {
     }
 
     fn track_pod(&mut self, header: Header, pod: Pod, exists: bool) {
-        let Some((set, ordinal)) = pod.place() else { return };
-        let place = (header.namespace, set.to_owned());
-        if let Some(owned) = self.sets.get(&place) {
+        if let Some(owned) = pod.place().and_then(|(set, _)| self.sets.get(&(header.namespace.clone(), set.into()))) {
             ring(&self.bells, owned, false);
         }
-        let pods = self.pods.entry(place.clone()).or_default();
-        if exists {
-            pods.insert(ordinal, pod.into());
-        } else if pods.remove(&ordinal).is_some() && pods.is_empty() {
-            self.pods.remove(&place);
-        }
+        self.pods.track(&header.namespace, pod, exists);
     }
 }
 
@@ -248,7 +275,7 @@ fn track(
         Event::Deleted(header, _) => {
             (objects.remove_entry(&(header.namespace, header.name)).into_iter().collect(), Vec::new())
         }
-        Event::Lost => return,
+        Event::Listing | Event::Lost => return,
     };
     for (header, object) in present {
         let place = (header.namespace, header.name);

@@ -2,6 +2,8 @@
 
 mod api;
 mod cache;
+mod census;
+mod followed;
 mod transport;
 mod watch;
 
@@ -11,6 +13,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 pub use api::{Api, Namespace, Propagation, Write};
 pub use cache::{Bell, Cache};
+pub use census::Census;
 
 /// Endless, jittered delays that double up to `longest`.
 pub fn backoff(shortest: Duration, longest: Duration) -> ExponentialBackoff {

@@ -1,8 +1,9 @@
 //! One request and its reply, with a deadline, a span, and an error that the decisions can read.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use ballast_core::member::snag::{ApiCause, ApiError};
+use futures::AsyncReadExt;
 use http::{Method, Request, header};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -40,19 +41,26 @@ impl Call<'_> {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, client: &kube::Client) -> Result<T, ApiError> {
+        // Parsed here, since kube logs the text of a reply that it cannot parse, and that may be a Secret.
+        serde_json::from_slice(&self.fetch(client).await?)
+            .map_err(|error| self.unanswered(format!("unreadable reply ({:?})", error.classify())))
+    }
+
+    pub async fn fetch(&self, client: &kube::Client) -> Result<Vec<u8>, ApiError> {
         let span = if Span::current().is_none() {
             Span::none()
         } else {
             let dry_run = self.query.iter().any(|(key, _)| *key == "dryRun");
             tracing::debug_span!("api", method = %self.method, path = self.path, dry_run, code = Empty)
         };
-        // Parsed here, since kube logs the text of a reply that it cannot parse, and that may be a Secret.
-        let reply = async { client.request_text(self.request()?).await };
-        let text = self.within_deadline(reply.instrument(span.clone())).await.inspect_err(|error| {
+        let reply = async {
+            let (mut body, mut bytes) = (pin!(client.request_stream(self.request()?).await?), Vec::new());
+            body.read_to_end(&mut bytes).await.map_err(|error| kube::Error::Service(error.into()))?;
+            Ok(bytes)
+        };
+        self.within_deadline(reply.instrument(span.clone())).await.inspect_err(|error| {
             span.record("code", error.code);
-        })?;
-        serde_json::from_str(&text)
-            .map_err(|error| self.unanswered(format!("unreadable reply ({:?})", error.classify())))
+        })
     }
 
     pub async fn within_deadline<T>(&self, reply: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {

@@ -37,6 +37,8 @@ pub struct Header {
 }
 
 pub enum Event<T> {
+    /// A list begins.
+    Listing,
     /// Everything that there is. It replaces all that came before.
     Listed(Vec<(Header, T)>),
     Changed(Header, T),
@@ -44,23 +46,35 @@ pub enum Event<T> {
     Lost,
 }
 
+/// What a caller makes of an object's JSON. None passes it over.
+pub trait Parse<T>: Fn(&Header, &str) -> serde_json::Result<Option<T>> {}
+impl<T, F: Fn(&Header, &str) -> serde_json::Result<Option<T>>> Parse<T> for F {}
+
 impl Source {
-    /// Runs for ever.
-    pub async fn follow<T>(self, api: Api, parse: fn(&str) -> serde_json::Result<T>, mut sink: impl FnMut(Event<T>)) {
+    /// Runs for ever. It lists again whenever a future from `outgrown` ends.
+    pub async fn follow<T, F: Future>(
+        self,
+        api: Api,
+        parse: impl Parse<T>,
+        outgrown: impl Fn() -> F,
+        mut sink: impl FnMut(Event<T>),
+    ) {
         let fresh_delays = || backoff(Duration::from_millis(100), Duration::from_secs(5));
         let (mut delays, mut lost) = (fresh_delays(), false);
-        loop {
-            let mut version = self.list(&api, parse, &mut sink).await;
+        'list: loop {
+            let mut version = self.list(&api, &parse, &mut sink).await;
             if version.is_ok() {
                 lost = false;
             }
             let error = loop {
-                match version {
-                    Ok(from) => {
-                        version = self.watch(&api, from, parse, &mut sink).await.inspect(|_| delays = fresh_delays())
-                    }
+                let from = match version {
+                    Ok(from) => from,
                     Err(error) => break error,
-                }
+                };
+                version = tokio::select! {
+                    ended = self.watch(&api, from, &parse, &mut sink) => ended.inspect(|_| delays = fresh_delays()),
+                    _ = outgrown() => continue 'list,
+                };
             };
             // An expired version is routine, and the list that follows it leaves no gap worth reporting.
             if error.code != 410 && !std::mem::replace(&mut lost, true) {
@@ -80,9 +94,10 @@ impl Source {
     async fn list<T>(
         &self,
         api: &Api,
-        parse: fn(&str) -> serde_json::Result<T>,
+        parse: &impl Parse<T>,
         sink: &mut impl FnMut(Event<T>),
     ) -> Result<String, ApiError> {
+        sink(Event::Listing);
         let (mut items, mut next) = (Vec::new(), String::new());
         loop {
             let call = self.call(api, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1").await?;
@@ -90,7 +105,9 @@ impl Source {
                 Call { query: &[("labelSelector", self.selector), ("limit", PAGE), ("continue", &next)], ..call };
             let page: Page<Box<RawValue>> = call.send(&api.client).await?;
             for item in page.items.unwrap_or_default() {
-                items.push((header(&call, &item)?, parse(item.get()).map_err(|error| unreadable(&call, &error))?));
+                let header = header(&call, &item)?;
+                let item = parse(&header, item.get()).map_err(|error| unreadable(&call, &error))?;
+                items.extend(item.map(|item| (header, item)));
             }
             next = page.metadata.r#continue;
             if next.is_empty() {
@@ -105,7 +122,7 @@ impl Source {
         &self,
         api: &Api,
         mut version: String,
-        parse: fn(&str) -> serde_json::Result<T>,
+        parse: &impl Parse<T>,
         sink: &mut impl FnMut(Event<T>),
     ) -> Result<String, ApiError> {
         #[derive(Deserialize)]
@@ -132,15 +149,17 @@ impl Source {
                 let line: Line = serde_json::from_str(&text).map_err(|error| unreadable(&call, &error))?;
                 let header = header(&call, line.object)?;
                 version.clone_from(&header.resource_version);
-                let item = || parse(line.object.get()).map_err(|error| unreadable(&call, &error));
-                match line.r#type {
-                    "ADDED" | "MODIFIED" => sink(Event::Changed(header, item()?)),
-                    "DELETED" => sink(Event::Deleted(header, item()?)),
-                    "BOOKMARK" => {}
+                let event = match line.r#type {
+                    "ADDED" | "MODIFIED" => Event::Changed,
+                    "DELETED" => Event::Deleted,
+                    "BOOKMARK" => continue,
                     _ => {
                         let status: kube::core::Status = serde_json::from_str(line.object.get()).unwrap_or_default();
                         return Err(ApiError { code: status.code, ..call.unanswered(status.message) });
                     }
+                };
+                if let Some(item) = parse(&header, line.object.get()).map_err(|error| unreadable(&call, &error))? {
+                    sink(event(header, item));
                 }
             }
             Ok(())

@@ -120,7 +120,6 @@ struct Inspector<'a> {
 }
 
 pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, Snag> {
-    let _turn = agent.inspections.acquire().await;
     let workload = &request.journal.workload;
     agent.bounds.admit_namespace(&workload.namespace)?;
     let home = agent.api.namespace(&workload.namespace);
@@ -129,6 +128,12 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
         Aim::RollBackTo(bundle) => (bundle.clone(), true),
         Aim::Remove => (Arc::default(), false),
     };
+
+    // Before its turn, so that workloads which are adopted together share one list.
+    let labelled = agent.cache.sets_of(workload);
+    let sets: Vec<&str> = journal::set_names(&bundle).chain(labelled.iter().map(|id| id.name.as_str())).collect();
+    agent.cache.follow(&workload.namespace, sets).await?;
+    let _turn = agent.inspections.acquire().await;
 
     let live = read(agent, home, &bundle).await?;
     let namespace_exists = live.keys().any(ObjectId::is_stateful_set) || namespace_exists(agent, workload).await?;

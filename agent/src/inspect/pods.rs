@@ -96,9 +96,8 @@ impl Inspector<'_> {
     async fn admit_pod(&self, id: &ObjectId, owner: &Value) -> Result<bool, Snag> {
         let (mut pod, mut proven) = (needs::sample_pod(owner), self.namespace_exists);
         for (field, kind) in ADMITTED_WITH {
-            let mut brought =
-                self.intent.bundle.manifests.iter().map(|it| it.id()).filter(|it| !self.live.contains_key(it));
-            if brought.any(|it| it.kind == kind && pod.text(field) == Some(&it.name)) {
+            let mut brought = self.intent.bundle.manifests.iter().map(|it| it.id()).filter(|it| it.kind == kind);
+            if brought.any(|it| pod.text(field) == Some(&it.name) && !self.live.contains_key(it)) {
                 pod.put(field, Value::Null);
                 proven = false;
             }

@@ -158,11 +158,7 @@ impl Inspector<'_> {
         let set = Set::of(next);
         let end = live.map_or(0, |live| Set::of(live).ordinals.end).max(set.ordinals.end);
         let names = if self.namespace_exists { set.claims(set.ordinals.start..end) } else { Vec::new() };
-        let claims = names.into_iter().map(async |name| {
-            let claim = self.home.get(&ObjectId::core("PersistentVolumeClaim", &name)).await?;
-            Ok::<_, Snag>(claim.map(|claim| (name, claim)))
-        });
-        Ok(try_join_all(claims).await?.into_iter().flatten().collect())
+        Ok(self.home.claims(names).await?)
     }
 
     async fn try_growth(&self, growth: &Growth, claim: &Value) -> Result<(), Snag> {

@@ -165,6 +165,9 @@ impl<'a> Executor<'a> {
 
     pub(super) async fn forget_drain(&mut self, pod: &Pod) -> Result<(), Snag> {
         self.run.checks.before_stop.remove(&pod.uid);
+        if self.journal.value.drains.is_empty() {
+            return Ok(());
+        }
         self.agent.store.edit(self.journal, |it| drop(it.drains.remove(&pod.name))).await
     }
 

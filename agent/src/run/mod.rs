@@ -2,6 +2,7 @@
 
 mod hooks;
 mod jobs;
+mod look;
 mod objects;
 mod pods;
 mod probe;
@@ -11,6 +12,7 @@ mod volumes;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
+    time::Instant,
 };
 
 use ballast_core::{
@@ -22,7 +24,7 @@ use ballast_core::{
         json::Object,
         ownership, roll,
         snag::{Recheck, Snag},
-        view::{Running, binding},
+        view::{Running, Set, binding},
     },
     outcome::Wait,
     plan::{Plan, Step},
@@ -52,6 +54,12 @@ pub struct Run {
     steps: HashMap<usize, Begun>,
     missing_since: HashMap<ObjectId, Timestamp>,
     jobs_started: HashSet<String>,
+    /// The set that was last applied, as the reply had it, and when that was sent.
+    last_write: Option<(Set, Instant)>,
+    /// By the name of the set.
+    early: HashMap<String, look::Early>,
+    /// What the namespace's pods refer to, and when that was read.
+    mounted: Option<(Instant, HashSet<ObjectId>)>,
     settling: Option<pods::Settling>,
     checks: hooks::Checks,
     /// From a pod's stop until its replacement is Ready, by the pod's name.
@@ -93,6 +101,9 @@ impl Run {
             steps: HashMap::new(),
             missing_since: HashMap::new(),
             jobs_started: HashSet::new(),
+            last_write: None,
+            early: HashMap::new(),
+            mounted: None,
             settling: None,
             checks: hooks::Checks::default(),
             pod_spans: HashMap::new(),

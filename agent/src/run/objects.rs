@@ -1,6 +1,8 @@
 //! The steps that write whole objects. Each write names the version that it expects, so none lands on an object that
 //! was not inspected.
 
+use std::time::Instant;
+
 use ballast_core::{
     findings::Binding,
     id::ObjectId,
@@ -13,9 +15,10 @@ use ballast_core::{
     },
     outcome::{FailureReason, WaitReason},
 };
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::Executor;
+use super::{Executor, look::FRESH};
 use crate::{
     cluster::{Propagation, Write},
     inspect::{Version, can_start},
@@ -44,7 +47,7 @@ impl Executor<'_> {
     }
 
     /// Applies `object`, or merges it if it is a patch, over the version that was last read or written.
-    pub(super) async fn update(&mut self, id: &ObjectId, mut object: Value, merge: bool) -> Result<(), Snag> {
+    pub(super) async fn update(&mut self, id: &ObjectId, mut object: Value, merge: bool) -> Result<Value, Snag> {
         let known = self.run.inspection.versions.get(id).cloned().ok_or_else(|| Snag::Moved(id.clone()))?;
         let cached = self.cached(&id.name).filter(|_| id.is_stateful_set());
         let mut version = cached.map_or(known.resource_version, |running| running.set.resource_version.clone());
@@ -60,7 +63,7 @@ impl Executor<'_> {
             match written {
                 Ok(written) => {
                     self.remember(id, &written);
-                    return Ok(());
+                    return Ok(written);
                 }
                 Err(error) => {
                     // Whatever the error says, it may be about another object than the one that was inspected.
@@ -82,7 +85,7 @@ impl Executor<'_> {
         }
         self.remember(id, &live);
         tracing::info!(workload = %self.workload, object = %id, "adopting");
-        self.update(id, ownership::adoption(&live, self.workload), true).await
+        self.update(id, ownership::adoption(&live, self.workload), true).await.map(drop)
     }
 
     pub(super) async fn apply(&mut self, id: &ObjectId) -> Result<(), Snag> {
@@ -96,7 +99,9 @@ impl Executor<'_> {
         let object = self.body(id)?;
         self.before_writing(id, &object).await?;
         if self.run.inspection.versions.contains_key(id) {
-            self.update(id, object, false).await?;
+            let sent = Instant::now();
+            let written = self.update(id, object, false).await?;
+            self.run.last_write = id.is_stateful_set().then(|| (Set::of(&written), sent));
         } else if id.is("", "Namespace") {
             // Not by an apply, which would take the right to edit any namespace. Another workload may have made it since.
             match self.home().create(id, &object, Write::Real).await {
@@ -146,7 +151,7 @@ impl Executor<'_> {
         let secret = bundle.secrets.iter().find(|it| it.name == id.name).ok_or_else(|| Snag::Moved(id.clone()))?;
         if self.run.inspection.versions.contains_key(id) {
             let live = self.unchanged(id).await?;
-            return self.update(id, secrets::desired(secret, Some(&live), self.workload), true).await;
+            return self.update(id, secrets::desired(secret, Some(&live), self.workload), true).await.map(drop);
         }
         let created = self.home().create(id, &secrets::desired(secret, None, self.workload), Write::Real).await;
         self.created(id, created)
@@ -183,13 +188,32 @@ impl Executor<'_> {
         Err(WaitReason::Terminating.because("it is still being deleted").on(id).with_backoff())
     }
 
-    async fn is_mounted(&self, id: &ObjectId) -> Result<bool, Snag> {
+    async fn is_mounted(&mut self, id: &ObjectId) -> Result<bool, Snag> {
         if !id.is("", "ConfigMap") && !id.is("", "ServiceAccount") {
+            // Its pods may go with it.
+            self.run.mounted = None;
             return Ok(false);
         }
-        let pods: Vec<Value> = self.home().list("v1", "Pod", "").await?;
-        let runs =
-            |pod: &Value| !pod.is_terminating() && !matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
-        Ok(pods.iter().any(|pod| runs(pod) && needs::references(pod).any(|it| it == *id)))
+        // One list serves the objects that are dropped together.
+        let mounted = match self.run.mounted.take().filter(|(read, _)| read.elapsed() <= FRESH) {
+            Some(mounted) => mounted,
+            None => {
+                let pods: Vec<References> = self.home().list("v1", "Pod", "").await?;
+                (Instant::now(), pods.into_iter().flat_map(|pod| pod.0).collect())
+            }
+        };
+        Ok(self.run.mounted.insert(mounted).1.contains(id))
+    }
+}
+
+/// What a pod that runs refers to. A namespace's whole pods would not fit in the agent.
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+struct References(Vec<ObjectId>);
+
+impl From<Value> for References {
+    fn from(pod: Value) -> Self {
+        let runs = !pod.is_terminating() && !matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
+        Self(needs::references(&pod).filter(|_| runs).collect())
     }
 }

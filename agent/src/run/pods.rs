@@ -1,9 +1,6 @@
-//! The steps that stop pods or wait for them. [`roll`] decides; this file checks that its facts are fresh, and acts.
+//! The steps that stop pods or wait for them. [`roll`] decides, and decides again from fresh facts; this file acts.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeSet;
 
 use ballast_core::{
     id::{Digest, ObjectId, Uid},
@@ -13,7 +10,7 @@ use ballast_core::{
         json::Object,
         roll::{self, Move, Rules},
         snag::Snag,
-        view::{Pod, Running, Set},
+        view::{Pod, Running},
     },
     outcome::WaitReason,
     selector::Labels,
@@ -21,16 +18,8 @@ use ballast_core::{
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::Executor;
-use crate::{
-    cluster::{Propagation, Write},
-    inspect::can_start,
-};
-
-/// How old the last look at a shard's pods may be when one of them is stopped.
-const FRESH: Duration = Duration::from_millis(250);
-/// How long a pod's dry run holds. Stopping a pod takes about as long, so a later one would prove no more.
-const PROOF_HOLDS: Duration = Duration::from_secs(10);
+use super::{Executor, look::outdated};
+use crate::cluster::{Propagation, Write};
 
 pub struct Settling {
     /// When every pod was first Ready, and since when they all have been.
@@ -56,38 +45,28 @@ impl Executor<'_> {
         due: &BTreeSet<Uid>,
         decision: Decision<'_>,
     ) -> Result<Move, Snag> {
-        let decide = |sets: &[Running]| {
-            let sets = &self.run.checks.as_if_serving(sets);
+        let decide = |this: &Self, sets: &[Running]| {
+            let sets = &this.run.checks.as_if_serving(sets);
             let target = sets.iter().find(|running| running.set.name == name);
-            decision(sets, target.ok_or_else(|| Snag::Moved(ObjectId::stateful_set(name)))?, self.rules(due))
+            decision(sets, target.ok_or_else(|| Snag::Moved(ObjectId::stateful_set(name)))?, this.rules(due))
         };
         let result = async {
+            self.look_early(shard, name).await?;
             let sets = self.observe(shard).await?;
-            let proposed = decide(&sets)?;
+            let proposed = decide(self, &sets)?;
+            let early = self.run.early.remove(name);
             let (set, returns) = match &proposed {
                 Move::Done => return Ok(proposed),
                 Move::Evict(pod) | Move::Delete(pod) => (pod.place().map_or(name, |(set, _)| set), true),
                 Move::Resize { .. } => (name, false),
             };
             let id = ObjectId::stateful_set(set);
-            let proven = self.run.inspection.proven.get(&id).is_some_and(|at| at.elapsed() < PROOF_HOLDS);
-            let can_return =
-                async { if returns && !proven { can_start(self.home(), &id, &self.body(&id)?).await } else { Ok(()) } };
-            let began = Instant::now();
-            let (mut sets, mut live, ()) = tokio::try_join!(self.refresh(sets), self.unchanged(&id), can_return)?;
-            // Webhooks can take seconds over the dry run, and the last look must be the latest.
-            if began.elapsed() > FRESH {
-                (sets, live) = tokio::try_join!(self.refresh(sets), self.unchanged(&id))?;
-            }
-            let stale = || {
-                WaitReason::Progressing.because("the cluster has changed since it was last seen").on(&id).with_backoff()
-            };
-            match decide(&sets)? {
-                _ if Set::of(&live).held => Err(stale()),
+            let sets = self.look(sets, &id, returns, early.filter(|_| set == name)).await?;
+            match decide(self, &sets)? {
                 Move::Evict(pod) | Move::Delete(pod)
                     if pod.place().is_none_or(|(owner, _)| owner != set || !returns) =>
                 {
-                    Err(stale())
+                    Err(outdated(&id))
                 }
                 confirmed => Ok(confirmed),
             }
@@ -98,16 +77,6 @@ impl Executor<'_> {
             self.call_off_drains(shard).await?;
         }
         result
-    }
-
-    async fn refresh(&self, mut sets: Vec<Running>) -> Result<Vec<Running>, Snag> {
-        let mut shared: Labels = sets.first().map(|first| first.set.selector.match_labels.clone()).unwrap_or_default();
-        shared.retain(|key, value| sets.iter().all(|it| it.set.selector.match_labels.get(key) == Some(value)));
-        let mut pods = self.home().pods(&shared).await?;
-        for running in &mut sets {
-            running.pods = pods.remove(&running.set.name).unwrap_or_default();
-        }
-        Ok(sets)
     }
 
     pub(super) async fn replace_pods(&mut self, shard: &[String], set: &str, due: &BTreeSet<Uid>) -> Result<(), Snag> {
@@ -197,7 +166,7 @@ impl Executor<'_> {
         if keep_claims && (!listed || object.text(WHEN_SCALED) == Some("Delete")) {
             object.put(WHEN_SCALED, "Retain");
         }
-        self.update(id, object, !listed).await
+        self.update(id, object, !listed).await.map(drop)
     }
 
     pub(super) async fn label_pods(&mut self, set: &str, labels: &Labels) -> Result<(), Snag> {

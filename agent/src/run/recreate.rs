@@ -29,6 +29,7 @@ impl Executor<'_> {
             let replacement = self.body(&id)?;
             self.before_writing(&id, &replacement).await?;
             let live = self.unchanged(&id).await?;
+            self.check_grown(&live, &replacement).await?;
             let recreation = Recreation::begin(
                 &live,
                 &replacement,

@@ -6,20 +6,36 @@ use ballast_core::{
     findings::Growth,
     id::ObjectId,
     member::{
-        diff::REQUESTED_SIZE,
+        assess,
+        diff::{REQUESTED_SIZE, requested_size},
         growth::{Mount, Progress, progress},
         json::Object,
         snag::Snag,
-        view::binding,
+        view::{Set, binding},
     },
     outcome::{FailureReason, WaitReason},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Executor;
 use crate::cluster::Write;
 
 impl Executor<'_> {
+    /// Kubernetes may have made a claim from the old template since the inspection. Once the template has changed,
+    /// nothing would show that the claim is to grow.
+    pub(super) async fn check_grown(&self, live: &Value, next: &Value) -> Result<(), Snag> {
+        let set = &Set::of(live);
+        let names: Vec<String> = assess::growing_templates(live, next)
+            .flat_map(|template| set.ordinals.clone().map(|ordinal| set.claim(template.name(), ordinal)))
+            .collect();
+        let claims = self.home().claims(names).await?;
+        let mut growth = assess::growth(live, next, &claims, set.replicas()).into_iter();
+        match growth.find(|it| it.size.parse().is_ok_and(|size| requested_size(&claims[&it.claim]) < size)) {
+            Some(missed) => Err(Snag::Moved(ObjectId::core("PersistentVolumeClaim", &missed.claim))),
+            None => Ok(()),
+        }
+    }
+
     pub(super) async fn grow(
         &mut self,
         lane: usize,

@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use ballast_core::{
     findings::{Purpose, SetChange},
     id::ObjectId,
+    link::Assignment,
     member::{
         health::{self, after},
         journal::{Change, Journal, set_names},
@@ -30,6 +31,8 @@ const TRUCE: SignedDuration = SignedDuration::from_secs(20);
 #[derive(Default)]
 pub struct Progress {
     run: Option<Box<Run>>,
+    /// The assignment that the journal has last been brought into line with.
+    followed: Option<Arc<Assignment>>,
     span: Option<Span>,
     pub wait: Option<Wait>,
     pacing: Pacing,
@@ -102,8 +105,12 @@ impl Target {
     }
 
     async fn advance(&mut self, alarm: &mut Option<Timestamp>) -> Result<(), Snag> {
-        if let Some(assignment) = &self.assignment {
+        // An edit copies the journal, which most wake-ups have no need of.
+        let followed = self.progress.followed.as_ref().filter(|_| self.progress.is_running());
+        if let Some(assignment) = self.assignment.as_ref().filter(|it| followed.is_none_or(|old| !Arc::ptr_eq(old, it)))
+        {
             self.agent.store.edit(&mut self.journal, |journal| journal.follow(assignment)).await?;
+            self.progress.followed = Some(assignment.clone());
         }
         let Some(change) = self.journal.value.active().cloned() else { return Ok(()) };
         let mut run = match self.progress.run.take() {

@@ -124,6 +124,7 @@ impl Target {
 
     /// Finishes or undoes what a run that has ended, or an agent that died, left half done.
     async fn tidy(&mut self, leaving: bool) -> Result<(), Snag> {
+        self.agent.follow(&self.journal.value).await?;
         run::restore_traffic(&self.agent, &mut self.journal, |_| true).await?;
         let onward = self.journal.value.active().is_some_and(|change| !change.paused) && !leaving;
         run::finish_recreations(&self.agent, &mut self.journal, onward).await?;
