@@ -1296,7 +1296,7 @@ spec:
                   minimum: 1.0
                   type: integer
                 stage:
-                  description: "The stage to approve. Without `stage` and `volumes`, Approve covers what is waiting at the time."
+                  description: "The stage to approve. Without `stage` and `volumes`, Approve covers the stages that wait or, if none does, the risks to volumes."
                   maxLength: 63
                   type: string
                 volumes:
