@@ -1,6 +1,7 @@
 //! How the fleet reads. Pure functions, shared by the terminal and the dashboard.
 
 pub mod history;
+mod marks;
 pub mod plan;
 pub mod status;
 #[cfg(test)]
@@ -36,4 +37,9 @@ pub fn joined(parts: &[&str], separator: &str) -> String {
 pub fn labels(labels: &Labels) -> String {
     let own = labels.iter().filter(|(key, _)| *key != ballast_core::spec::CLUSTER_LABEL);
     own.map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// Such as `Service/db`.
+fn object_of(difference: &ballast_proto::wire::Difference) -> String {
+    difference.object.as_ref().map(|object| format!("{}/{}", object.kind, object.name)).unwrap_or_default()
 }

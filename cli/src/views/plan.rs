@@ -1,12 +1,12 @@
 //! A forecast, for a terminal or for a pull request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anstyle::Style;
 use ballast_proto::wire::{Effect, Forecast, forecast::Group};
 use similar::{ChangeTag, TextDiff};
 
-use super::{joined, tone};
+use super::{joined, marks, object_of, tone};
 use crate::term::{BOLD, DIM, GREEN, PLAIN, RED, Screen, YELLOW, counted, harmless, plain, some_of, styled};
 
 /// Without `-o wide`.
@@ -61,7 +61,12 @@ fn title(group: &Group, wide: bool) -> String {
 /// A group's consequences and its differences, unless a group before it has shown the same.
 fn body(groups: &[&Group], at: usize, wide: bool) -> [Vec<Line>; 2] {
     let Some(effect) = &groups[at].effect else { return Default::default() };
-    let lines = [consequences(effect, wide), differences(effect, wide)];
+    let brief = marks::without(effect);
+    let shown = if wide { effect } else { &brief };
+    let mut lines = [consequences(shown, wide), differences(shown, wide)];
+    if !effect.adopts.is_empty() && shown.differences.is_empty() {
+        lines[1].push((DIM, "no difference but for marks of ownership and OnDelete, which `-o wide` shows".into()));
+    }
     match groups[..at].iter().find(|earlier| earlier.effect.as_ref() == Some(effect)) {
         Some(earlier) if !lines[0].is_empty() => [vec![(DIM, format!("as in {}", title(earlier, false)))], Vec::new()],
         _ => lines,
@@ -82,9 +87,13 @@ fn consequences(effect: &Effect, wide: bool) -> Vec<Line> {
     let scales = effect.scales.iter().map(|it| (it.set.clone(), format!("from {} to {}", it.from, it.to)));
     let grows = effect.grows.iter().map(|it| (it.claim.clone(), format!("to {}", it.size)));
     let changes = matches!(effect.verdict.as_str(), "Change" | "NeedsApproval");
-    let restarts = match effect.restarts {
-        0 => "restarts no pod".into(),
-        pods => format!("restarts {}", counted(pods as usize, "pod")),
+    let templates = effect.differences.iter().filter(|it| it.field.starts_with("spec.template.")).map(object_of);
+    let rolled = Vec::from_iter(templates.filter(|it| it.starts_with("Deployment/")).collect::<BTreeSet<_>>());
+    let restarts = match (effect.restarts as usize, &rolled[..]) {
+        (0, []) => "restarts no pod".into(),
+        (0, _) => format!("restarts the pods of {}, and no other", some_of(&rolled, most)),
+        (pods, []) => format!("restarts {}", counted(pods, "pod")),
+        (pods, _) => format!("restarts {}, and those of {}", counted(pods, "pod"), some_of(&rolled, most)),
     };
     let actions = [list("adopts", &effect.adopts), list("creates", &effect.creates), list("updates", &effect.updates)]
         .into_iter()
@@ -103,8 +112,7 @@ fn consequences(effect: &Effect, wide: bool) -> Vec<Line> {
 fn differences(effect: &Effect, wide: bool) -> Vec<Line> {
     let mut lines = Vec::new();
     for it in &effect.differences {
-        let object = it.object.as_ref().map(|object| format!("{}/{}", object.kind, object.name)).unwrap_or_default();
-        lines.push((DIM, format!("@@ {}", joined(&[&object, &it.field], " "))));
+        lines.push((DIM, format!("@@ {}", joined(&[&object_of(it), &it.field], " "))));
         let [before, after] = [&it.before, &it.after].map(|json| json.as_deref().map(readable).unwrap_or_default());
         lines.extend(diff(&before, &after));
     }

@@ -2,6 +2,7 @@
 
 use ballast_proto::wire::{forecast::Group, *};
 use insta::assert_snapshot;
+use serde_json::json;
 
 use super::{plan, status};
 
@@ -82,8 +83,8 @@ fn forecast(message: &str) -> Forecast {
     let difference = |kind: &str, field: &str, before: &str, after: &str| Difference {
         object: Some(ObjectId { api_version: "v1".into(), kind: kind.into(), name: "db".into() }),
         field: field.into(),
-        before: Some(serde_json::json!(before).to_string()),
-        after: Some(serde_json::json!(after).to_string()),
+        before: Some(json!(before).to_string()),
+        after: Some(json!(after).to_string()),
     };
     let mut forecast = forecast_of(&["NoChange", "NeedsApproval", "Refused", "Unanswered"]);
     forecast.groups.iter_mut().zip(["canary", "prod", "prod", "prod"]).for_each(|(it, stage)| it.stage = stage.into());
@@ -135,6 +136,34 @@ fn a_plan_shows_consequences_and_differences() {
 #[test]
 fn a_plan_for_a_pull_request_keeps_hostile_text_in_code_blocks() {
     assert_snapshot!(plan::markdown(&forecast(HOSTILE)));
+}
+
+#[test]
+fn a_plan_hides_ballasts_own_marks_and_nothing_that_comes_with_them() {
+    let text = |field: &str, after: serde_json::Value, adopts: &[&str], wide| {
+        let object = ObjectId { api_version: "apps/v1".into(), kind: "StatefulSet".into(), name: "db".into() };
+        let mut forecast = forecast_of(&["Change"]);
+        let effect = forecast.groups[0].effect.as_mut().unwrap();
+        effect.adopts = adopts.iter().map(|it| it.to_string()).collect();
+        effect.updates = vec!["StatefulSet/db".into()];
+        let (field, after) = (field.into(), Some(after.to_string()));
+        effect.differences = vec![Difference { object: Some(object), field, before: None, after }];
+        plan::text(&forecast, wide).to_string()
+    };
+    for (field, after, is_mark) in [
+        ("metadata.labels.ballast.dev/workload", json!("db"), true),
+        ("metadata.labels", json!({"ballast.dev/workload": "db"}), true),
+        ("spec.updateStrategy.type", json!("OnDelete"), true),
+        ("metadata.labels", json!({"ballast.dev/workload": "db", "team": "a"}), false),
+        ("metadata.annotations.ballast.dev/hold", json!("true"), false),
+        ("spec.template.metadata.annotations.ballast.dev/config", json!("1"), false),
+    ] {
+        let brief = text(field, after.clone(), &["StatefulSet/db"], false);
+        let says = [field, "updates", "no difference"].map(|part| brief.contains(part));
+        assert_eq!(says, [!is_mark, !is_mark, is_mark], "{brief}");
+        assert!(text(field, after.clone(), &["StatefulSet/db"], true).contains(field));
+        assert!(text(field, after, &[], false).contains(field));
+    }
 }
 
 #[test]
