@@ -62,7 +62,10 @@ impl Render {
             return self.add_secret(document.object, namespace);
         }
         let custom = document.object["apiVersion"].as_str().is_some_and(|it| it.contains('.'));
-        let mistyped = !custom && kind.to_lowercase().contains("secret");
+        let has_values =
+            kind != "ConfigMap" && ["data", "stringData"].iter().any(|it| document.object.get(it).is_some());
+        let mistyped =
+            !custom && kind.to_lowercase().contains("secret") || document.object["apiVersion"] == "v1" && has_values;
         ensure!(!mistyped, "a Secret has `apiVersion: v1` and `kind: Secret`; as it is, its values would go to Git");
         for annotations in POD_ANNOTATIONS {
             for key in take(&mut document.object, annotations, is_checksum) {

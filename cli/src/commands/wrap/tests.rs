@@ -66,6 +66,7 @@ fn bad_manifests_are_refused_with_the_cause() {
         (good.replace("kind: StatefulSet", "kind: Deployment"), "at least one StatefulSet"),
         (format!("{good}---{good}"), "listed twice"),
         (good.replace("kind: Secret", "kind: secret"), "its values would go to Git"),
+        (good.replace("kind: Secret", "kind: Secert"), "its values would go to Git"),
         (chart("12345", 3), "stringData.password is not text"),
     ] {
         let error = format!("{:#}", wrapped(&text, &[]).err().unwrap());
