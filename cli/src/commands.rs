@@ -8,6 +8,7 @@ mod join;
 mod plan;
 mod secrets;
 mod status;
+mod undone;
 mod wait;
 mod wrap;
 
@@ -21,7 +22,7 @@ use serde::Serialize;
 
 use crate::{
     hub::Options,
-    term::{Screen, say},
+    term::{Screen, note, say},
     ui,
 };
 
@@ -126,6 +127,12 @@ impl Eject {
         let member = options.connect().await?;
         let only = self.name.map(|name| WorkloadKey::new(member.namespace(), &name));
         let lines = ballast_agent::eject(member.client, &self.agent_namespace, only.as_ref()).await?;
+        if lines.is_empty() {
+            note(format!(
+                "Nothing was handed back: {} has no journal of such a workload. Is this the member's context?",
+                self.agent_namespace
+            ));
+        }
         Ok(lines.iter().try_for_each(say)?)
     }
 }

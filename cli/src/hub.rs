@@ -55,14 +55,22 @@ impl Options {
         Ok(match (&self.kubeconfig, &self.context) {
             (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            (None, None) => Config::infer().await?,
+            // Outside a pod, the error of `infer` would begin with the pod's missing variables.
+            (None, None) => match Config::infer().await {
+                Ok(config) => config,
+                Err(_) => Config::from_kubeconfig(&options).await?,
+            },
         })
     }
 
     pub async fn connect(&self) -> Result<Hub> {
-        let config = self.config().await.context("cannot find the cluster")?;
+        let config = self.config().await.context("cannot find the cluster; set KUBECONFIG, or try `ballast demo`")?;
         Ok(Hub { client: config.clone().try_into()?, config, options: self.clone() })
     }
+}
+
+pub fn is_forbidden(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 403)
 }
 
 #[derive(Clone)]

@@ -190,6 +190,77 @@ async fn waiting_fails_with_the_reason_and_a_rollback_is_followed_to_its_end() {
     let history = case.ballast(&["history", "db"]).await;
     assert_contains(&history, "rollback to 1");
     assert_contains(&history, "bad tag");
+
+    // The broken file is Ready now, and no command may leave it at that.
+    let fixed = file("waited-fixed.json", &Workload::db().image("2").resource(&IN_A.parse().unwrap())).await;
+    for (file, held) in [(&broken, true), (&fixed, false)] {
+        for arguments in [&["plan", "-f", file][..], &["apply", "-f", file, "--wait"], &["status", "db"]] {
+            let output = case.try_ballast(arguments).await;
+            assert!(output.status.success(), "{output:?}");
+            let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+            assert_eq!(said.contains("a rollback is in force: revision 3"), held, "{arguments:?}: {said}");
+            assert_eq!(said.contains("a rollback is in force"), held, "{arguments:?}: {said}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn apply_says_when_a_new_value_reaches_no_cluster_that_has_the_secret() {
+    let case = Case::one("kept-value").await;
+    let apply = async |values: Value, overwrite: bool| {
+        let db = Workload::db().replicas(1).spec("/secrets", json!([{"name": "login", "overwrite": overwrite}]));
+        let (db, login) = (workload_file(&case, &db).await, file("kept.json", &secret("login", values)).await);
+        case.ballast(&["apply", "-f", &db, "-f", &login, "--wait"]).await.contains("keep their old values")
+    };
+    assert!(!apply(json!({"password": "first"}), false).await);
+    assert!(!apply(json!({"password": "first", "user": "ann"}), false).await);
+    assert!(apply(json!({"password": "second"}), false).await);
+    assert_eq!(secret_value(&case.member("a").get("Secret", "login").await, "password"), "first");
+    assert!(!apply(json!({"password": "third"}), true).await);
+}
+
+#[tokio::test]
+async fn a_plan_names_the_deployments_whose_pods_it_restarts() {
+    let case = Case::one("planned-deployment").await;
+    let db = |tag: &str, replicas: u32| {
+        let containers = json!([{"name": "proxy", "image": format!("proxy:{tag}")}]);
+        let pod = json!({"metadata": {"labels": {"app": "proxy"}}, "spec": {"containers": containers}});
+        let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": "proxy"}}, "template": pod});
+        Workload::db().replicas(1).with(object("Deployment", "proxy", json!({"spec": spec})))
+    };
+    let pods = async || Vec::from_iter(case.member("a").list("Pod").await.iter().map(|pod| pod.name().to_owned()));
+    case.ballast(&["apply", "-f", &workload_file(&case, &db("1", 1)).await, "--wait"]).await;
+    for (db, said, gone) in
+        [(db("1", 2), "restarts no pod", 0), (db("2", 2), "restarts the pods of Deployment/proxy, and no other", 2)]
+    {
+        let (file, before) = (workload_file(&case, &db).await, pods().await);
+        assert_contains(&case.ballast(&["plan", "-f", &file]).await, said);
+        case.ballast(&["apply", "-f", &file, "--wait"]).await;
+        let replaced = async || {
+            let after = pods().await;
+            (before.iter().filter(|pod| !after.contains(pod)).count() == gone).then_some(())
+        };
+        case.until("the pods that the plan named to go", replaced).await;
+    }
+}
+
+#[tokio::test]
+async fn join_gives_the_agent_the_registry_of_the_controller() {
+    let hub = OwnHub::start("registry", 1, |launch| launch).await;
+    let join = async || {
+        let output = hub.fleet.ballast().unwrap().args(["join", "edge"]).output().await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap())
+    };
+    let [command, notes] = join().await;
+    assert!(!command.contains("image.registry") && notes.contains("image.registry"), "{command}{notes}");
+
+    let mut helm = tokio::process::Command::new(ballast_lab::helm().await.unwrap());
+    helm.args(["template", "deploy/charts/ballast-controller", "-n", NAMESPACE, "-s", "templates/deployment.yaml"]);
+    let render = helm.args(["--set", "image.registry=registry.example:5000/data"]).output().await.unwrap();
+    let objects = ballast_cli::files::parse(&render.stdout).unwrap();
+    hub.system().apply(objects.iter().find(|it| it["kind"] == "Deployment").unwrap()).await;
+    assert_contains(&join().await[0], " --set image.registry=registry.example:5000/data ");
 }
 
 #[tokio::test]

@@ -17,13 +17,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Files,
+    Files, undone,
     wait::{Since, Wait},
 };
 use crate::{
     files::{self, Document},
     hub::Hub,
-    term::{say, shell_word},
+    term::{note, say, shell_word},
 };
 
 #[derive(clap::Args)]
@@ -43,6 +43,11 @@ impl Args {
     pub async fn run(self, hub: &Hub) -> Result<()> {
         let objects = check(files::read(&self.files.paths)?, hub)?;
         let workloads = apply(hub, &objects, self.force_conflicts, |line| Ok(say(line)?)).await?;
+        for workload in &workloads {
+            if let Some(why) = undone::of_stored(&hub.client, workload).await? {
+                note(format!("{}: {why}", workload.key()));
+            }
+        }
         let secrets = objects.iter().filter(|(kind, _)| *kind == Kind::Secret).map(|(_, secret)| secret);
         self.wait.for_all(&hub.client, workloads, &Since { revision: 0, secrets: secrets.collect() }).await
     }
@@ -139,14 +144,34 @@ pub async fn apply(
     for ((kind, document), before) in objects.iter().zip(before) {
         let stored = write(hub, *kind, document, &params).await.with_context(|| document.place())?;
         let content = |it: &DynamicObject| (it.data["spec"].clone(), it.data["data"].clone(), it.labels().clone());
-        let change =
-            before.map_or("created", |it| if content(&it) == content(&stored) { "unchanged" } else { "configured" });
+        let change = match &before {
+            None => "created",
+            Some(it) if content(it) == content(&stored) => "unchanged",
+            Some(it) if *kind == Kind::Secret && replaces_values(it, &stored) && is_only_added(document, objects) => {
+                "configured; without `overwrite`, clusters that have it keep their old values"
+            }
+            Some(_) => "configured",
+        };
         report(format!("{}/{} {change}", document.kind().to_lowercase(), document.name()))?;
         if *kind == Kind::Workload {
             workloads.push(serde_json::from_str(&serde_json::to_string(&stored)?)?);
         }
     }
     Ok(workloads)
+}
+
+fn replaces_values(before: &DynamicObject, after: &DynamicObject) -> bool {
+    let mut values = before.data["data"].as_object().into_iter().flatten();
+    values.any(|(key, old)| after.data["data"].get(key).is_some_and(|new| new != old))
+}
+
+/// Whether the workloads among `objects` name this Secret, and none overwrites with it.
+fn is_only_added(secret: &Document, objects: &[(Kind, Document)]) -> bool {
+    let workloads = objects.iter().filter(|(kind, it)| *kind == Kind::Workload && it.namespace() == secret.namespace());
+    let specs = workloads.filter_map(|(_, it)| WorkloadSpec::deserialize(&it.object["spec"]).ok());
+    let entries = specs.flat_map(|spec| spec.overrides.into_iter().flat_map(|it| it.secrets).chain(spec.secrets));
+    let uses = entries.filter(|it| it.from.as_ref().unwrap_or(&it.name) == secret.name());
+    uses.map(|it| it.overwrite).max() == Some(false)
 }
 
 fn api(hub: &Hub, kind: Kind, document: &Document) -> Api<DynamicObject> {

@@ -4,7 +4,7 @@
 mod stage;
 mod tour;
 
-use std::path::PathBuf;
+use std::{env::join_paths, ffi::OsString, path::PathBuf};
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
@@ -82,16 +82,21 @@ async fn start() -> Result<Sandbox> {
 }
 
 fn invitation(sandbox: &Sandbox, url: &str) -> Result<Screen> {
-    let path = |path: &std::path::Path| shell_word(&path.display().to_string());
+    let word = |paths: OsString| shell_word(&paths.to_string_lossy());
     let mut screen = Screen::default();
     screen.blank();
     screen.line([styled(BOLD, "The fleet stays up until Ctrl-C.")]);
-    screen.line([plain(format!("  Dashboard  {url}"))]);
-    for cluster in [sandbox.hub()].into_iter().chain(sandbox.members()) {
-        screen.line([plain(format!("  {:9}  export KUBECONFIG={}", cluster.name(), path(cluster.kubeconfig())))]);
-    }
-    screen.line([plain(format!("  kubectl    {}", path(&sandbox.lab().kubectl())))]);
-    screen
-        .line([plain(format!("With the hub's kubeconfig, try `{} status -A`.", path(&sandbox::program("ballast")?)))]);
+    screen.line([plain(format!("The dashboard is at {url}"))]);
+    screen.line([plain("In another terminal, this gives you kubectl and the contexts hub, eu-1, eu-2 and us-1:")]);
+    let clusters = [sandbox.hub()].into_iter().chain(sandbox.members());
+    let kubeconfigs = join_paths(clusters.map(|cluster| cluster.kubeconfig()))?;
+    let programs = [sandbox::program("ballast")?, sandbox.lab().kubectl()];
+    let folders = join_paths(programs.iter().filter_map(|program| program.parent()))?;
+    screen.blank();
+    screen.line([plain(format!("  export KUBECONFIG={}", word(kubeconfigs)))]);
+    screen.line([plain(format!("  export PATH={}:\"$PATH\"", word(folders)))]);
+    screen.line([plain("  ballast status -A")]);
+    screen.blank();
+    screen.line([plain("To break a pod, put crash, unpullable or never-ready in its image's name.")]);
     Ok(screen)
 }

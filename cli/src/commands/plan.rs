@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{
     Files,
     apply::{self, Kind},
+    undone,
 };
 use crate::{
     files::{self, Document},
@@ -53,7 +54,7 @@ impl Args {
         let objects = apply::check(files::read(&self.files.paths)?, hub)?;
         let (workloads, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(|(kind, _)| *kind == Kind::Workload);
         ensure!(!workloads.is_empty(), "the input has no FleetWorkload");
-        let left_out: Vec<_> = rest.iter().filter_map(|(kind, it)| left_out(*kind, it, &workloads)).collect();
+        let mut left_out: Vec<_> = rest.iter().filter_map(|(kind, it)| left_out(*kind, it, &workloads)).collect();
         let mut operator = hub.operator().await?;
         let mut plans = Vec::new();
         for (_, document) in workloads {
@@ -62,6 +63,11 @@ impl Args {
             let secrets = secrets.map(|(_, secret)| secret.object.to_string()).collect();
             let answer = operator.plan(PlanRequest { workload: document.object.to_string(), secrets }).await;
             plans.push(answer.with_context(|| document.place())?.into_inner());
+            left_out.extend(
+                undone::of_file(&hub.client, &document)
+                    .await?
+                    .map(|why| format!("FleetWorkload/{}: {why}", document.name())),
+            );
         }
         match self.output {
             Some(Format::Json) => Screen::json(&json!({"items": plans, "leftOut": left_out}))?,

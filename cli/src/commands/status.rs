@@ -10,12 +10,12 @@ use futures::StreamExt;
 use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::json;
 
-use super::Output;
+use super::{Output, undone};
 use crate::{
     explain,
     hub::Hub,
     selector,
-    term::{Screen, note, plain},
+    term::{Screen, YELLOW, note, plain, styled},
     views::status,
 };
 
@@ -51,6 +51,7 @@ impl Args {
         };
         let mut updates = pin!(hub.fleet(request));
         let (mut shown, mut was_live) = (Screen::default(), true);
+        let (mut revision, mut rollback) = (None, None);
         while let Some(update) = updates.next().await {
             let live = update.is_ok();
             let workloads = match update {
@@ -65,6 +66,15 @@ impl Args {
             };
             was_live = live;
             let mut screen = self.render(hub, &workloads).await?;
+            if let (Some(name), [workload], true) = (&self.name, &workloads[..], self.output.is_text()) {
+                if revision.replace(workload.revision) != Some(workload.revision) {
+                    rollback = undone::of_name(&hub.client, namespace, name).await?;
+                }
+                if let Some(rollback) = &rollback {
+                    screen.blank();
+                    screen.line([styled(YELLOW, format!("Note: {rollback}"))]);
+                }
+            }
             if !self.watch {
                 return Ok(screen.print()?);
             }
@@ -83,7 +93,7 @@ impl Args {
         let Some(name) = &self.name else {
             return self.output.render(&json!({"items": workloads}), |wide| match workloads {
                 [] if self.all_namespaces => Screen::of([plain("No workloads found.")]),
-                [] => Screen::of([plain(format!("No workloads found in {}.", hub.namespace()))]),
+                [] => Screen::of([plain(format!("No workloads found in {}; -A looks everywhere.", hub.namespace()))]),
                 _ => status::list(workloads, self.all_namespaces, wide),
             });
         };

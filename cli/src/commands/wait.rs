@@ -56,7 +56,7 @@ impl Wait {
 async fn until_ready(client: &Client, workload: &FleetWorkload, since: &Since<'_>) -> Result<()> {
     let (key, generation) = (workload.key(), workload.metadata.generation.unwrap_or_default());
     let mut statuses = pin!(statuses(client, workload));
-    let mut shown = Default::default();
+    let (mut shown, mut awaited) = (Default::default(), None);
     while let Some(status) = statuses.next().await.transpose()? {
         if status.revision < since.revision {
             continue;
@@ -65,7 +65,9 @@ async fn until_ready(client: &Client, workload: &FleetWorkload, since: &Since<'_
         let ended =
             status.holds("Ready", generation) || status.holds("Stalled", generation) && status.clusters.failed > 0;
         if ended && let Some(secret) = secrets::unseen(client, workload, status.revision, &since.secrets).await? {
-            note(format!("{key}: waiting for the controller to see Secret/{secret}"));
+            if awaited.replace(secret) != Some(secret) {
+                note(format!("{key}: waiting for the controller to see Secret/{secret}"));
+            }
             continue;
         }
         let view = wire::Workload::from_status(&key, &status);
