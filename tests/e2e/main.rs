@@ -14,6 +14,7 @@ mod failures;
 mod governance;
 mod leaving;
 mod link;
+mod manual;
 mod model;
 mod operators;
 mod plans;

@@ -1,0 +1,3 @@
+image: redis:7.2
+replicas: 3
+size: 1Gi
