@@ -68,7 +68,7 @@ pub async fn eject(client: kube::Client, agent_namespace: &str, only: Option<&Wo
                     bail!("{} is being recreated; try again once it is gone", recreation.id())
                 }
                 Some(_) => {}
-                None => drop(home.apply_new(&recreation.id(), recreation.previous.clone()).await?),
+                None => drop(home.apply_new(&recreation.id(), recreation.previous.clone(), Write::Real).await?),
             }
         }
         for (pod, drain) in &drains {

@@ -144,6 +144,19 @@ fn job(name: &str, hooks: &str, weight: i32, tag: &str) -> Value {
 }
 
 #[tokio::test]
+async fn a_late_job_that_only_an_apply_would_refuse_stops_no_pod() {
+    let case = Case::one("job-env").await;
+    let db = Workload::db().replicas(1);
+    case.roll_out(&db).await;
+    let witness = case.witness().await;
+    let twice = json!([{"name": "MODE", "value": "a"}, {"name": "MODE", "value": "b"}]);
+    let db = db.image("2").with(job("migrate", "post-upgrade", 0, "1"));
+    case.apply(&db.edit("Job", "migrate", &format!("{CONTAINER}/env"), twice)).await;
+    assert_contains(&case.reports("InvalidSpec").await.message, "MODE");
+    witness.assert_untouched().await;
+}
+
+#[tokio::test]
 async fn jobs_run_by_phase_and_weight_once_for_each_revision() {
     let case = Case::one("jobs").await;
     let db = Workload::db()
@@ -190,6 +203,12 @@ async fn deployments_follow_the_sets_and_can_fail_the_revision() {
     let witness = case.witness().await;
     case.roll_out(&db("2", "2")).await;
     assert_eq!(witness.timeline().await.of(Change::PodReady)[0].name, "db-0");
+
+    let recreating = db("2", "2").edit("Deployment", "proxy", "/spec/strategy/type", "Recreate");
+    for (workload, strategy) in [(recreating, "Recreate"), (db("2", "2"), "RollingUpdate")] {
+        case.roll_out(&workload).await;
+        assert_eq!(case.member("a").get("Deployment", "proxy").await["spec"]["strategy"]["type"], strategy);
+    }
 
     case.apply(&db("2", "never-ready").spec("/rollout/podTimeout", "3s")).await;
     assert_eq!(case.reports("ReadyTimeout").await.object, "Deployment/proxy");

@@ -1,8 +1,12 @@
 //! Changes that pass preflight, and fail all the same.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::atomic::{AtomicUsize, Ordering},
+    time::{Duration, Instant},
+};
 
 use ballast_core::spec::WorkloadStatus;
+use ballast_lab::Fault;
 
 use crate::harness::*;
 
@@ -179,4 +183,21 @@ async fn a_rollback_that_fails_says_so_and_keeps_the_permit() {
     case.apply(&db.image("unpullable")).await;
     assert_contains(&case.reports("RollbackFailed").await.message, "ImagePullFailed");
     assert_eq!(witness.after_calm().await.stops().len(), 1);
+}
+
+#[tokio::test]
+async fn rights_that_lapse_for_a_moment_fail_no_change() {
+    let case = Private::one("rights-lapse").await;
+    case.roll_out(&Workload::db()).await;
+    let witness = case.witness().await;
+    let refusals = AtomicUsize::new(0);
+    // As an API server answers while it starts.
+    case.a().api.set_rule(move |request| {
+        match request.path.ends_with("/eviction") && refusals.fetch_add(1, Ordering::Relaxed) < 3 {
+            true => Fault::Reply(403, "Forbidden: cannot create the resource in API group"),
+            false => Fault::Pass,
+        }
+    });
+    case.roll_out(&Workload::db().image("2")).await;
+    witness.timeline().await.assert_stops(&["a/db-2", "a/db-1", "a/db-0"]);
 }

@@ -156,6 +156,20 @@ async fn a_restart_that_the_budgets_could_never_allow_is_refused_with_the_way_ou
 }
 
 #[tokio::test]
+async fn a_budget_that_names_no_amount_allows_no_restart() {
+    let case = Case::one("no-amount").await;
+    let db = Workload::db().with(disruption_budget("db", "unhealthyPodEvictionPolicy", "AlwaysAllow"));
+    case.roll_out(&db).await;
+    let counted = async || {
+        let status = case.member("a").get("PodDisruptionBudget", "db").await["status"].take();
+        (status["currentHealthy"] == 3).then_some(status)
+    };
+    assert_eq!(case.until("the budget to count", counted).await["disruptionsAllowed"], 0);
+    case.apply(&db.image("2")).await;
+    assert_eq!(case.reports("UnsafeChange").await.object, "PodDisruptionBudget/db");
+}
+
+#[tokio::test]
 async fn a_full_quota_allows_replacing_pods_but_not_more_of_them() {
     let case = Case::one("full-quota").await;
     let db = Workload::db().sets(&format!("{CONTAINER}/resources/requests/cpu"), "1");

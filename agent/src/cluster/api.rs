@@ -252,10 +252,10 @@ impl Namespace<'_> {
     }
 
     /// An apply that conflicts if the object exists. After a plain create, no later apply could drop a field.
-    pub async fn apply_new(self, id: &ObjectId, mut object: Value) -> Result<Value, ApiError> {
+    pub async fn apply_new(self, id: &ObjectId, mut object: Value, write: Write) -> Result<Value, ApiError> {
         // A create ignores the version, and no stored object has this one.
         object.put("/metadata/resourceVersion", "1");
-        self.apply(id, &object, marks::MANAGER, Write::Real).await
+        self.apply(id, &object, marks::MANAGER, write).await
     }
 
     /// A merge patch. A `uid` and `resourceVersion` in it are preconditions.

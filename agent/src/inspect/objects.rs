@@ -13,14 +13,15 @@ use ballast_core::{
         marks,
         ownership::must_adopt,
         secrets,
-        snag::Snag,
+        snag::{ApiError, Snag},
+        strategy,
         view::binding,
     },
 };
 use serde_json::Value;
 
 use super::{Inspector, Part};
-use crate::cluster::Write;
+use crate::cluster::{Namespace, Write};
 
 /// Every cluster has it. Dry runs go there while the workload's namespace does not exist.
 const STAND_IN: &str = "default";
@@ -39,9 +40,32 @@ impl Inspector<'_> {
         object: &Value,
         replaces: bool,
     ) -> Result<Option<Value>, Snag> {
+        self.try_new(id, replaces, async |place| place.create(id, object, Write::DryRun).await).await
+    }
+
+    /// As `try_create`, for what will be made by an apply. That refuses more, such as a repeated name in `env`.
+    pub(super) async fn try_apply_new(
+        &self,
+        id: &ObjectId,
+        object: &Value,
+        replaces: bool,
+    ) -> Result<Option<Value>, Snag> {
+        let attempt = async |place: Namespace<'_>| match place.apply_new(id, object.clone(), Write::DryRun).await {
+            // An apply meets an object of that name before validation, and a create only after.
+            Err(error) if error.is_conflict() => place.create(id, object, Write::DryRun).await,
+            reply => reply,
+        };
+        self.try_new(id, replaces, attempt).await
+    }
+
+    async fn try_new(
+        &self,
+        id: &ObjectId,
+        replaces: bool,
+        attempt: impl AsyncFnOnce(Namespace<'_>) -> Result<Value, ApiError>,
+    ) -> Result<Option<Value>, Snag> {
         let elsewhere = !self.namespace_exists && self.agent.api.kind(id).await?.namespaced;
-        let place = if elsewhere { self.agent.api.namespace(STAND_IN) } else { self.home };
-        match place.create(id, object, Write::DryRun).await {
+        match attempt(if elsewhere { self.agent.api.namespace(STAND_IN) } else { self.home }).await {
             Ok(stored) => Ok(Some(stored)),
             // A binding may name a role that is to come.
             Err(error) if error.passes_dry_run(replaces) || error.is_not_found() => Ok(None),
@@ -86,12 +110,15 @@ impl Inspector<'_> {
         let object = desired(manifest, live, self.intent);
         let mut part = match live {
             None => {
-                self.try_create(id, &object, false).await?;
+                self.try_apply_new(id, &object, false).await?;
                 changed(id.clone(), None, false)
             }
             Some(live) => {
                 let adopt = self.must_adopt(id, live)?;
-                let applied = self.home.apply(id, &object, marks::MANAGER, Write::DryRun).await?;
+                let trial = strategy::trial(&object, live);
+                let mut applied =
+                    self.home.apply(id, trial.as_ref().unwrap_or(&object), marks::MANAGER, Write::DryRun).await?;
+                trial.inspect(|_| applied.put(strategy::FIELD, object.at(strategy::FIELD).clone()));
                 let differences = differences(id, live, &applied);
                 if differences.is_empty() {
                     Part::default()
@@ -134,7 +161,7 @@ impl Inspector<'_> {
         live.map(|live| self.must_adopt(id, live)).transpose()?;
         let mut object = desired(manifest, None, self.intent);
         object.annotate(marks::RUN, Digest::of_json(attempt).to_string());
-        self.try_create(id, &object, live.is_some()).await?;
+        self.try_apply_new(id, &object, live.is_some()).await?;
         part.findings.jobs.push(finding);
         Ok(Part { body: Some(Manifest::new(&object)?), starts_pods: Some(object), ..part })
     }

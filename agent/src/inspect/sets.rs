@@ -55,7 +55,9 @@ impl Inspector<'_> {
 
         let adopt = live.map_or(Ok(false), |live| self.must_adopt(id, live))?;
         let (mut change, next) = match live {
-            None => (SetChange::Create, self.try_create(id, &object, false).await?.unwrap_or_else(|| object.clone())),
+            None => {
+                (SetChange::Create, self.try_apply_new(id, &object, false).await?.unwrap_or_else(|| object.clone()))
+            }
             Some(live) => self.try_update(id, live, &object, adopt).await?,
         };
         let differences = live.map(|live| differences(id, live, &next)).unwrap_or_default();

@@ -64,7 +64,7 @@ impl Executor<'_> {
                 self.before_writing(&id, &job).await?;
                 let mut job = job;
                 keep_result(&mut job);
-                let created = self.home().apply_new(&id, job).await;
+                let created = self.home().apply_new(&id, job, Write::Real).await;
                 self.created(&id, created)?;
                 self.run.jobs_started.insert(name.into());
                 return Err(waiting("it is running").until(self.change.trial(self.now).deadline(self.now)));

@@ -11,6 +11,7 @@ use ballast_core::{
         json::Object,
         marks, needs, ownership, roll, secrets,
         snag::{ApiError, Snag},
+        strategy,
         view::{Set, binding},
     },
     outcome::{FailureReason, WaitReason},
@@ -99,6 +100,9 @@ impl Executor<'_> {
         let object = self.body(id)?;
         self.before_writing(id, &object).await?;
         if self.run.inspection.versions.contains_key(id) {
+            if let Some(patch) = strategy::switch_to_recreate(&object) {
+                self.update(id, patch, true).await?;
+            }
             let sent = Instant::now();
             let written = self.update(id, object, false).await?;
             self.run.last_write = id.is_stateful_set().then(|| (Set::of(&written), sent));
@@ -109,7 +113,7 @@ impl Executor<'_> {
                 _ => {}
             }
         } else {
-            let created = self.home().apply_new(id, object).await;
+            let created = self.home().apply_new(id, object, Write::Real).await;
             self.created(id, created)?;
         }
         if id.is_stateful_set() {

@@ -92,7 +92,7 @@ async fn drive(
                 }
             }
             (Move::Delete | Move::Abandon, _) => return agent.store.edit(journal, forget).await.map(|()| None),
-            (Move::Create(object), _) => match home.apply_new(&id, object).await.map_err(Snag::from) {
+            (Move::Create(object), _) => match home.apply_new(&id, object, Write::Real).await.map_err(Snag::from) {
                 Ok(_) => {}
                 // A full quota goes on counting the old set for a moment.
                 Err(Snag::Fail(refusal)) if refusal.reason == FailureReason::QuotaExceeded => {

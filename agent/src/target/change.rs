@@ -71,7 +71,7 @@ impl Target {
         self.journal.value.active()?;
         let span = self.progress.span(&self.journal.value);
         let mut alarm = None;
-        let ended = match self.advance(&mut alarm).instrument(span).await {
+        let ended = match self.advance(&mut alarm).instrument(span).await.map_err(Snag::in_mid_change) {
             Ok(()) => self.finish().await,
             Err(Snag::Fail(failure)) => self.fail(failure).await,
             Err(Snag::Transient(failure)) if self.has_erred_too_long() => self.fail(failure).await,

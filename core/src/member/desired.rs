@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     configuration::Configuration,
     json::{Object, child},
-    marks,
+    marks, strategy,
     view::own_strategy,
 };
 use crate::{
@@ -38,6 +38,9 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
         }
         intent.configuration.stamp(&mut object, live, intent.running, intent.bundle.restart.as_deref());
         name_account(&mut object, live);
+    }
+    if let Some(live) = live.filter(|_| id.is("apps", "Deployment")) {
+        strategy::switch_back(&mut object, live);
     }
     if id.is_stateful_set() {
         let own = Some(object.at("/spec/updateStrategy")).filter(|it| !it.at("/type").is_null()).cloned();

@@ -63,6 +63,7 @@ fn allowed(budget: &Value, pods: u32) -> u64 {
         let percent = || budget.text(pointer)?.strip_suffix('%')?.parse::<u32>().ok();
         budget.at(pointer).as_u64().or_else(|| Some((u64::from(percent()?) * u64::from(pods)).div_ceil(100)))
     };
-    amount("/spec/maxUnavailable")
-        .unwrap_or_else(|| u64::from(pods).saturating_sub(amount("/spec/minAvailable").unwrap_or(0)))
+    // A budget that names neither amount allows nothing.
+    let above_minimum = || Some(u64::from(pods).saturating_sub(amount("/spec/minAvailable")?));
+    amount("/spec/maxUnavailable").or_else(above_minimum).unwrap_or(0)
 }

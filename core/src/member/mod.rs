@@ -29,6 +29,7 @@ pub mod roll;
 pub mod secrets;
 pub mod snag;
 pub mod standing;
+pub mod strategy;
 pub mod view;
 
 #[cfg(test)]

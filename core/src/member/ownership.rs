@@ -137,6 +137,12 @@ pub fn has_keeper(live: &Value) -> bool {
     managers(live).any(|entry| entry["manager"] == marks::KEEPER)
 }
 
+/// Whether one of Ballast's merge patches has set this field.
+pub fn is_patched(live: &Value, pointer: &str) -> bool {
+    let patched = fields(managers(live).filter(|entry| entry["manager"] == marks::KEEPER));
+    !patched.at(&pointer.replace('/', "/f:")).is_null()
+}
+
 fn installed_fields(live: &Value) -> Value {
     fields(managers(live).filter(|entry| is_installer(entry)))
 }

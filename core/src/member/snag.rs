@@ -41,6 +41,14 @@ impl Wait {
 }
 
 impl Snag {
+    /// What it means once a change has begun. An API server that is starting denies rights that it will soon grant.
+    pub fn in_mid_change(self) -> Self {
+        match self {
+            Self::Fail(failure) if failure.reason == FailureReason::Forbidden => Self::Transient(failure),
+            other => other,
+        }
+    }
+
     /// How to report a snag that the agent will simply try again.
     pub fn as_wait(&self) -> Wait {
         match self {
@@ -109,6 +117,7 @@ impl ApiError {
         let says = |words| self.message.contains(words);
         let reason = match self.code {
             _ if says("denied the request") || says("ValidatingAdmissionPolicy") => FailureReason::AdmissionDenied,
+            403 if says("not yet ready to handle request") => return None,
             403 if says("exceeded quota") || says("failed quota") => FailureReason::QuotaExceeded,
             403 if says("can be resized") => FailureReason::VolumeNotExpandable,
             403 if says("in API group") || says("attempting to grant RBAC") => FailureReason::Forbidden,
