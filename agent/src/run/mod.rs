@@ -24,7 +24,7 @@ use ballast_core::{
         json::Object,
         ownership, roll,
         snag::{Recheck, Snag},
-        view::{Running, Set, binding},
+        view::{Pod, Running, Set, binding},
     },
     outcome::Wait,
     plan::{Plan, Step},
@@ -62,8 +62,8 @@ pub struct Run {
     mounted: Option<(Instant, HashSet<ObjectId>)>,
     settling: Option<pods::Settling>,
     checks: hooks::Checks,
-    /// From a pod's stop until its replacement is Ready, by the pod's name.
-    pod_spans: HashMap<String, (Uid, Span)>,
+    /// The pods that were stopped, by name, each with a span that lasts until its replacement is Ready.
+    stopped: HashMap<String, (Uid, Span)>,
     span: Span,
 }
 
@@ -106,9 +106,13 @@ impl Run {
             mounted: None,
             settling: None,
             checks: hooks::Checks::default(),
-            pod_spans: HashMap::new(),
+            stopped: HashMap::new(),
             span,
         }
+    }
+
+    fn has_stopped(&self, pod: &Pod) -> bool {
+        self.stopped.get(&pod.name).is_some_and(|(uid, _)| *uid == pod.uid)
     }
 
     /// The sets that need no more writes.
@@ -225,8 +229,8 @@ impl<'a> Executor<'a> {
                 missing.insert(pod, since);
             }
             for pod in running.members().filter(|pod| pod.is_up()) {
-                if self.run.pod_spans.get(&pod.name).is_some_and(|(stopped, _)| *stopped != pod.uid) {
-                    self.run.pod_spans.remove(&pod.name);
+                if self.run.stopped.get(&pod.name).is_some_and(|(stopped, _)| *stopped != pod.uid) {
+                    self.run.stopped.remove(&pod.name);
                 }
             }
         }

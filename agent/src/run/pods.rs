@@ -57,6 +57,10 @@ impl Executor<'_> {
             let early = self.run.early.remove(name);
             let (set, returns) = match &proposed {
                 Move::Done => return Ok(proposed),
+                // The watch has yet to show the stop, and another look would only say so.
+                Move::Evict(pod) | Move::Delete(pod) if self.run.has_stopped(pod) => {
+                    return Err(roll::terminating(pod).until_change());
+                }
                 Move::Evict(pod) | Move::Delete(pod) => (pod.place().map_or(name, |(set, _)| set), true),
                 Move::Resize { .. } => (name, false),
             };
@@ -153,7 +157,7 @@ impl Executor<'_> {
     async fn stopped(&mut self, pod: &Pod) -> Result<(), Snag> {
         tracing::info!(workload = %self.workload, pod = pod.name, ready = pod.ready, "stopped a pod");
         self.agent.metrics.pods_stopped.inc();
-        self.run.pod_spans.insert(pod.name.clone(), (pod.uid.clone(), tracing::debug_span!("pod", pod = pod.name)));
+        self.run.stopped.insert(pod.name.clone(), (pod.uid.clone(), tracing::debug_span!("pod", pod = pod.name)));
         self.forget_drain(pod).await?;
         Err(roll::terminating(pod).until_change())
     }
