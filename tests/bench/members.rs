@@ -66,21 +66,30 @@ impl Bench {
     /// Installs the workload and changes its image. Gives what the change cost for each of its `pods`.
     async fn update(&self, workload: Workload, pods: u32) -> Result<String> {
         self.roll_out(std::slice::from_ref(&workload)).await?;
-        sleep(REST).await;
-        let since = SystemTime::now();
+        let before = self.requests_at_rest().await?;
         let (began, ended) = self.roll_out(&[workload.image("2")]).await?;
-        // The inspection that follows counts too. In a small change it would otherwise be missed.
-        sleep(REST * 2).await;
-        let requests = self.fleet.lab().cluster("a").requests()?;
-        let count = requests.iter().filter(|it| it.at >= since && it.user_agent == "ballast-agent").count();
+        let count = self.requests_at_rest().await? - before;
         Ok(format!("{} ms and {:.1} requests", ((ended - began) / pods).as_millis(), count as f64 / f64::from(pods)))
+    }
+
+    /// How many the agent has made, watches aside, once the inspection that follows a change is over.
+    async fn requests_at_rest(&self) -> Result<usize> {
+        let mut last = None;
+        loop {
+            let requests = self.fleet.lab().cluster("a").requests()?;
+            let count = requests.iter().filter(|it| it.user_agent == "ballast-agent" && it.verb != "watch").count();
+            if last.replace(count) == Some(count) {
+                return Ok(count);
+            }
+            sleep(REST).await;
+        }
     }
 
     /// Gives its memory once it has inspected its workloads.
     async fn restart_agent(&self) -> Result<f64> {
         self.fleet.agent("a").restart()?;
         self.fleet.agent("a").ready().await?;
-        sleep(REST * 4).await;
+        self.requests_at_rest().await?;
         self.agent_mib()
     }
 
