@@ -8,7 +8,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use ballast_core::id::{ClusterName, Digest};
-use ballast_proto::{SERVER_NAME, provider};
+use ballast_proto::{SERVER_NAME, new_key, provider};
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
@@ -88,7 +88,7 @@ fn params(subject: &[(DnType, &str)], lifetime: Duration) -> Result<CertificateP
 
 /// A new CA, as the Secret that holds it.
 pub fn generate(name: &str) -> Result<Secret> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut params = params(&[(DnType::CommonName, &format!("Ballast CA {:.8}", key_digest(&key)))], CA_LIFETIME)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -123,7 +123,7 @@ impl Authority {
         let bundle = signer + &others;
 
         // The server's key never leaves this process, so its certificate may last as long.
-        let server_key = KeyPair::generate()?;
+        let server_key = new_key()?;
         let mut server = params(&[(DnType::CommonName, SERVER_NAME)], CA_LIFETIME)?;
         server.subject_alt_names = vec![rcgen::SanType::DnsName(SERVER_NAME.try_into()?)];
         server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

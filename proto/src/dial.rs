@@ -45,9 +45,14 @@ pub struct KeyRequest {
     pub csr: String,
 }
 
+/// P-256, since ring takes many times as long over rcgen's default of P-384, and a fleet shakes hands all at once.
+pub fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 impl KeyRequest {
     pub fn generate() -> Result<Self, rcgen::Error> {
-        let key = rcgen::KeyPair::generate()?;
+        let key = new_key()?;
         let csr = rcgen::CertificateParams::default().serialize_request(&key)?.pem()?;
         Ok(Self { key: key.serialize_pem(), csr })
     }

@@ -21,7 +21,7 @@ pub use convert::{
     DecodeError,
     assignment::{decode_assignment, encode_assignment, held_after_hello},
 };
-pub use dial::{ClientIdentity, DialError, KeyRequest, Trust, dial, dial_as, provider};
+pub use dial::{ClientIdentity, DialError, KeyRequest, Trust, dial, dial_as, new_key, provider};
 pub use token::{Fingerprint, JoinToken, TokenError};
 
 /// Peers whose versions differ say so, and do nothing.

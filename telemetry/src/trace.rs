@@ -46,8 +46,7 @@ pub fn fail(span: &Span, reason: &str, message: &str) {
 /// failovers with nothing stored. The span that it names is never exported.
 pub fn rollout_parent(seed: &str) -> String {
     let digest = Sha256::digest(seed);
-    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    format!("00-{}-{}-01", hex(&digest[..16]), hex(&digest[16..24]))
+    format!("00-{}-{}-01", hex::encode(&digest[..16]), hex::encode(&digest[16..24]))
 }
 
 fn parse(traceparent: &str) -> Option<Context> {

@@ -241,10 +241,11 @@ impl Leader {
                 }
                 Effect::Granted { workload, cluster, attempt, permit, steps } => {
                     let revision = attempt.revision.0;
-                    let span = tracing::info_span!(parent: None, "permit", %workload, %cluster, revision, %permit);
+                    let span = tracing::debug_span!(parent: None, "permit", %workload, %cluster, revision, %permit);
                     trace::set_parent(&span, &rollout_trace(&attempt.uid, revision));
-                    tracing::info_span!(parent: &span, "plan", steps).in_scope(|| tracing::info!("granting a permit"));
-                    self.permit_spans.insert(permit, span);
+                    let _planning = tracing::debug_span!(parent: &span, "plan", steps).entered();
+                    tracing::info!(%workload, %cluster, revision, %permit, "granting a permit");
+                    self.permit_spans.extend((!span.is_disabled()).then_some((permit, span)));
                     self.hub.metrics.grants.inc();
                 }
                 Effect::StoreRevision { workload, uid, snapshot, copies } => {
