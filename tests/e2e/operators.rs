@@ -296,6 +296,26 @@ async fn waiting_outlasts_the_old_status_when_only_a_secret_changes() {
 }
 
 #[tokio::test]
+async fn waiting_ends_after_an_edit_to_the_secret_of_a_cluster_that_has_left() {
+    let case = Case::in_members("left-secret", &["a", "b"]).await;
+    let apply = async |cluster: &str, password: &str, workload: Option<Value>| {
+        let login = secret(&format!("login-{cluster}"), json!({"password": password}));
+        let items = Value::from_iter(workload.into_iter().chain([login]));
+        let list = file("left-secret.json", &json!({"apiVersion": "v1", "kind": "List", "items": items})).await;
+        case.ballast(&["apply", "-f", &list, "--wait", "--timeout", "60s"]).await;
+    };
+    let entry = json!([{"name": "login", "from": "login-<<cluster.labels.shared>>", "overwrite": true}]);
+    let db = Workload::db().replicas(1).spec("/secrets", entry);
+    let both = json!({"matchExpressions": [{"key": "shared", "operator": "In", "values": ["a", "b"]}]});
+    apply("a", "first", None).await;
+    apply("b", "first", Some(db.resource(&both))).await;
+    apply("b", "first", Some(db.resource(&IN_A.parse().unwrap()))).await;
+
+    apply("b", "second", None).await;
+    assert_eq!(secret_value(&case.member("b").get("Secret", "login").await, "password"), "first");
+}
+
+#[tokio::test]
 async fn a_secret_that_asks_for_no_restart_is_overwritten_under_running_pods() {
     let case = Case::one("reloaded").await;
     let edit = async |password: &str, restart: Option<&str>| {

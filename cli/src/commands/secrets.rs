@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use ballast_controller::{resources::FleetWorkload, revisions::history};
-use ballast_core::fleet::Sources;
+use ballast_controller::{
+    resources::{FleetCluster, FleetWorkload},
+    revisions::history,
+};
+use ballast_core::fleet::{Content, Sources};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 
-use crate::files::Document;
+use super::status::labels_of;
+use crate::{files::Document, hub::is_forbidden};
 
 /// The workloads, besides those `known`, that use any of the Secrets.
 pub async fn other_users(
@@ -54,11 +58,23 @@ pub async fn unseen<'a>(
             Some(copy) => api.get_opt(copy).await?.is_some_and(|copy| copy.data.unwrap_or_default() == live),
             None => live.keys().eq(&source.keys),
         };
-        if !seen {
+        if !seen && is_needed(client, workload, name).await? {
             return Ok(Some(name));
         }
     }
     Ok(None)
+}
+
+/// A revision still names the Secret of a cluster that has left, but an edit to that makes no new one.
+async fn is_needed(client: &Client, workload: &FleetWorkload, secret: &str) -> Result<bool> {
+    let clusters = match Api::<FleetCluster>::all(client.clone()).list(&ListParams::default()).await {
+        Err(error) if is_forbidden(&error) => return Ok(true),
+        listed => listed?,
+    };
+    let spec = workload.spec()?;
+    let content = Content::of(&spec, &workload.key().namespace)?;
+    let mut selected = clusters.iter().map(labels_of).filter(|labels| spec.clusters.matches(labels));
+    Ok(selected.any(|labels| content.secrets_for(&labels).into_iter().flatten().any(|(_, from)| from == secret)))
 }
 
 fn names_in<'a>(namespace: &str, secrets: &[&'a Document]) -> impl Iterator<Item = &'a str> {

@@ -4,7 +4,10 @@ use std::{collections::HashSet, pin::pin};
 
 use anyhow::{Context, Result};
 use ballast_controller::resources::{FleetCluster, FleetWorkload, key_of};
-use ballast_core::{id::WorkloadKey, selector::Selector};
+use ballast_core::{
+    id::WorkloadKey,
+    selector::{Labels, Selector},
+};
 use ballast_proto::wire::{Cluster, WatchRequest, Workload, watch_request::Subject};
 use futures::StreamExt;
 use kube::{Api, ResourceExt, api::ListParams};
@@ -165,9 +168,15 @@ impl ClustersArgs {
     }
 }
 
-fn cluster_as_stored(cluster: &FleetCluster) -> Cluster {
+/// As selectors see them.
+pub fn labels_of(cluster: &FleetCluster) -> Labels {
     let mut labels = cluster.labels().clone();
     labels.insert(ballast_core::spec::CLUSTER_LABEL.into(), cluster.name_any());
+    labels
+}
+
+fn cluster_as_stored(cluster: &FleetCluster) -> Cluster {
+    let labels = labels_of(cluster);
     let paused = cluster.spec().is_ok_and(|spec| spec.paused);
     Cluster { name: cluster.name_any(), labels, paused, state: "Unknown".into(), agent_version: String::new() }
 }

@@ -92,7 +92,7 @@ impl Content {
     }
 
     /// A cluster's Secrets, each with the name of its source on the hub.
-    pub(super) fn secrets_for<'a>(&'a self, labels: &'a Labels) -> Result<Vec<(&'a SecretRef, String)>, Failure> {
+    pub fn secrets_for<'a>(&'a self, labels: &'a Labels) -> Result<Vec<(&'a SecretRef, String)>, Failure> {
         let mut listed: Vec<&SecretRef> = self.secrets.iter().collect();
         for secret in self.overrides_for(labels).flat_map(|(_, it)| &it.secrets) {
             listed.retain(|earlier| earlier.name != secret.name);
