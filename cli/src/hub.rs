@@ -55,11 +55,15 @@ impl Options {
         Ok(match (&self.kubeconfig, &self.context) {
             (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            // Outside a pod, the error of `infer` would begin with the pod's missing variables.
-            (None, None) => match Config::infer().await {
-                Ok(config) => config,
-                Err(_) => Config::from_kubeconfig(&options).await?,
-            },
+            // `infer` would take a pod's own cluster in place of a kubeconfig that is broken.
+            (None, None)
+                if Kubeconfig::from_env()?.is_some()
+                    || std::env::home_dir().is_some_and(|it| it.join(".kube/config").exists()) =>
+            {
+                Config::from_kubeconfig(&options).await?
+            }
+            (None, None) => Config::incluster()
+                .map_err(|_| anyhow::anyhow!("there is no kubeconfig; set KUBECONFIG or pass --kubeconfig"))?,
         })
     }
 

@@ -126,6 +126,27 @@ async fn a_confined_agent_has_no_right_outside_its_namespaces() -> Result<()> {
 }
 
 #[tokio::test]
+async fn helm_cannot_uninstall_an_adopted_set_until_its_mark_is_gone() -> Result<()> {
+    install(AGENT, "guard", json!({})).await?;
+    for namespace in ["adopted", "doomed"] {
+        helm(&format!("install cache deploy/examples/chart --namespace {namespace} --create-namespace"), json!({}))
+            .await?;
+        kubectl(&format!("label -n {namespace} statefulset/cache secret/cache ballast.dev/workload=cache")).await?;
+        kubectl(&format!("annotate -n {namespace} statefulset/cache secret/cache ballast.dev/handover=due")).await?;
+    }
+    let delete = async |flags| kubectl(&format!("delete -n adopted statefulset/cache --dry-run=server {flags}")).await;
+    let refusal = eventually("the policy", || async { Ok(delete("--wait").await.err()) }).await?;
+    assert!(refusal.to_string().contains("Ballast has adopted it"), "{refusal}");
+
+    helm("uninstall cache --namespace adopted", json!({})).await.unwrap_err();
+    kubectl("get -n adopted statefulset/cache secret/cache").await?;
+    delete("--as=system:serviceaccount:guard:ballast-agent").await?;
+    kubectl("delete namespace doomed --timeout=2m").await?;
+    kubectl("annotate -n adopted statefulset/cache ballast.dev/handover-").await?;
+    delete("--wait").await.map(drop)
+}
+
+#[tokio::test]
 async fn users_get_their_roles_and_uninstalling_the_controller_keeps_its_kinds() -> Result<()> {
     let exposed = json!({"ingress": {"host": "hub.example", "annotations": {"passthrough": "true"}}});
     install(CONTROLLER, "hub", exposed).await?;

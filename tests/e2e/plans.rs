@@ -154,8 +154,10 @@ async fn a_helm_release_is_adopted_as_planned_and_helm_then_forgets_it() {
     assert_eq!(foretold, ["adopts Secret/login", "adopts Service/db", "adopts StatefulSet/db"]);
     assert_contains(&case.ballast(&["status", "db"]).await, "do not run `helm uninstall`");
 
+    assert!(case.member("a").get("Secret", "login").await.annotation("ballast.dev/handover").is_some());
+
     in_member(&kubectl, "delete secret -l owner=helm,name=db").await;
-    in_member(&kubectl, "annotate statefulset -l ballast.dev/workload=db ballast.dev/handover-").await;
+    in_member(&kubectl, "annotate statefulset,secret -l ballast.dev/workload=db ballast.dev/handover-").await;
     assert_eq!(in_member(&helm, "list --short").await, "");
     let quiet = async || (!case.ballast(&["status", "db"]).await.contains("helm")).then_some(());
     case.until("the note about Helm to go", quiet).await;

@@ -88,7 +88,11 @@ pub struct PageMetadata {
 
 impl Api {
     pub async fn infer() -> anyhow::Result<Self> {
-        let mut config = kube::Config::infer().await?;
+        // `infer` would take the pod's own cluster in place of a kubeconfig that is broken.
+        let mut config = match std::env::var_os("KUBECONFIG") {
+            Some(_) => kube::Config::from_kubeconfig(&Default::default()).await?,
+            None => kube::Config::infer().await?,
+        };
         // kube would repeat a refused eviction for minutes, long after the gate that allowed it had closed.
         config.default_retry = false;
         config.headers.push((header::USER_AGENT, HeaderValue::from_static("ballast-agent")));

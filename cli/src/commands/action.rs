@@ -4,7 +4,10 @@ use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use ballast_controller::resources::{FleetAction, FleetCluster};
-use ballast_core::spec::{Action, ActionResult, ActionSpec, Spec};
+use ballast_core::{
+    id::Digest,
+    spec::{Action, ActionResult, ActionSpec, Spec},
+};
 use futures::TryStreamExt;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
@@ -183,10 +186,15 @@ async fn submit(hub: &Hub, mut spec: ActionSpec) -> Result<Option<u64>> {
     let me = Api::all(hub.client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()).await?;
     spec.requested_by = me.status.and_then(|it| it.user_info?.username).unwrap_or_default();
 
-    let mut action = FleetAction::new("", &spec);
-    action.metadata.name = None;
-    action.metadata.generate_name = Some(format!("{}-{:?}-", spec.workload, spec.action).to_lowercase());
-    let action = Api::namespaced(hub.client.clone(), hub.namespace()).create(&PostParams::default(), &action).await?;
+    // Named here, so that a request that is repeated after its reply was lost cannot make a second one.
+    let prefix = format!("{}-{:?}-", spec.workload, spec.action).to_lowercase();
+    let mut action = FleetAction::new(&format!("{prefix}{:.8}", Digest(rand::random())), &spec);
+    action.metadata.generate_name = Some(prefix);
+    let actions = Api::namespaced(hub.client.clone(), hub.namespace());
+    let action = match actions.create(&PostParams::default(), &action).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => actions.get(&action.name_any()).await?,
+        created => created?,
+    };
     let name = format!("fleetaction/{}", action.name_any());
 
     let mut answers = pin!(versions(&hub.client, &action).try_filter_map(async |it| Ok(it.status)));

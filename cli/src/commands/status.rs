@@ -13,12 +13,12 @@ use futures::StreamExt;
 use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::json;
 
-use super::{Output, undone};
+use super::Output;
 use crate::{
     explain,
     hub::Hub,
     selector,
-    term::{Screen, YELLOW, note, plain, styled},
+    term::{Screen, note, plain},
     views::status,
 };
 
@@ -54,7 +54,6 @@ impl Args {
         };
         let mut updates = pin!(hub.fleet(request));
         let (mut shown, mut was_live) = (Screen::default(), true);
-        let (mut revision, mut rollback) = (None, None);
         while let Some(update) = updates.next().await {
             let live = update.is_ok();
             let workloads = match update {
@@ -69,15 +68,6 @@ impl Args {
             };
             was_live = live;
             let mut screen = self.render(hub, &workloads).await?;
-            if let (Some(name), [workload], true) = (&self.name, &workloads[..], self.output.is_text()) {
-                if revision.replace(workload.revision) != Some(workload.revision) {
-                    rollback = undone::of_name(&hub.client, namespace, name).await?;
-                }
-                if let Some(rollback) = &rollback {
-                    screen.blank();
-                    screen.line([styled(YELLOW, format!("Note: {rollback}"))]);
-                }
-            }
             if !self.watch {
                 return Ok(screen.print()?);
             }

@@ -14,17 +14,7 @@ async fn by_rollback(client: &Client, stored: &FleetWorkload, spec: &WorkloadSpe
         revisions => revisions?.pop().map(|it| it.snapshot),
     };
     let asked = Content::of(spec, &stored.key().namespace)?.digest();
-    let held = newest.filter(|it| {
-        let mut secrets = it.answers.sources.iter();
-        it.answers.content == asked
-            && (it.content.digest() != asked || secrets.any(|(name, source)| it.sources.get(name) != Some(source)))
-    });
-    Ok(held.map(|it| {
-        format!(
-            "a rollback is in force: revision {} replaces the spec until that or an overwritten Secret changes",
-            it.number
-        )
-    }))
+    Ok(newest.filter(|it| it.answers.content == asked).and_then(|it| it.rollback_in_force()))
 }
 
 /// A spec that is not valid has a status that says so.
@@ -40,13 +30,6 @@ pub async fn of_file(client: &Client, workload: &Document) -> Result<Option<Stri
         return Ok(None);
     };
     by_rollback(client, &stored, &WorkloadSpec::read(&stored.key(), &workload.object["spec"])?).await
-}
-
-pub async fn of_name(client: &Client, namespace: &str, name: &str) -> Result<Option<String>> {
-    match find(client, namespace, name).await? {
-        Some(stored) => of_stored(client, &stored).await,
-        None => Ok(None),
-    }
 }
 
 async fn find(client: &Client, namespace: &str, name: &str) -> Result<Option<FleetWorkload>> {

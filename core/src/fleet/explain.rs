@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     id::ClusterName,
-    outcome::{Cause, Wait, WaitReason},
+    outcome::{Aftermath, Cause, Outcome, Wait, WaitReason},
     spec::TargetState,
 };
 
@@ -65,7 +65,20 @@ impl<'a> Explainer<'a> {
                 plain("its agent is not connected, and may be changing it; `ballast release` frees its permit")
             }
             Why::Unreachable => plain("its agent is not connected"),
-            Why::Failure(failure) => words(failure),
+            Why::Failure(failure) => {
+                let [object, field, message] = words(failure);
+                let left = match it.target.outcome() {
+                    Some(Outcome::Failed(_, Aftermath::RolledBack)) => " (the last good revision is back, and Ready)",
+                    Some(Outcome::Failed(_, Aftermath::Degraded)) => " (left as it failed)",
+                    Some(
+                        Outcome::Failed(_, Aftermath::Untouched | Aftermath::Ignored)
+                        | Outcome::Done
+                        | Outcome::Waiting(_),
+                    )
+                    | None => "",
+                };
+                [object, field, message + left]
+            }
             Why::Wait(wait) => words(wait),
             Why::Plain(reason) => plain(reason.meaning()),
             Why::Risks => plain(&format!("{}; `ballast approve` allows it", it.target.risks.join("; "))),

@@ -134,6 +134,16 @@ impl Snapshot {
         Some(next)
     }
 
+    /// Words for users, if it deploys something other than the spec and the Secrets that it answers.
+    pub fn rollback_in_force(&self) -> Option<String> {
+        let mut secrets = self.answers.sources.iter();
+        let differs = self.origin != Origin::Spec
+            && (self.content.digest() != self.answers.content
+                || secrets.any(|(name, source)| self.sources.get(name) != Some(source)));
+        let until = "until that or an overwritten Secret changes";
+        differs.then(|| format!("a rollback is in force: revision {} replaces the spec {until}", self.number))
+    }
+
     /// The immutable Secrets that must outlive it.
     pub fn copies(&self) -> impl Iterator<Item = &str> {
         self.sources.values().chain(self.answers.sources.values()).filter_map(|source| source.copy.as_deref())

@@ -138,7 +138,10 @@ impl Workload {
         match (&self.invalid, self.obstacle.as_ref().filter(|_| self.life == Life::Live), first) {
             (Some(failure), _, _) | (None, Some(Obstacle::Refused(failure)), _) => headline(failure),
             (None, Some(Obstacle::Waiting(wait)), _) => headline(wait),
-            _ if self.is_ready() => ("Ready".into(), progress),
+            _ if self.is_ready() => match self.newest().and_then(|newest| newest.rollback_in_force()) {
+                Some(rollback) => ("Ready".into(), format!("{progress}; {rollback}")),
+                None => ("Ready".into(), progress),
+            },
             (_, _, Some((it, words))) if self.is_stalled() && it.state == TargetState::Failed => words,
             _ if self.is_stalled() => headline(&self.explain_halt()),
             _ if self.record.paused => headline(&WaitReason::Paused.because("`ballast resume` lets it go on")),

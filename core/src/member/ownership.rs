@@ -59,8 +59,11 @@ pub fn adoption(live: &Value, workload: &WorkloadKey) -> Value {
     for (key, value) in tools.iter().flat_map(|tool| tool.protection) {
         patch.annotate(key, *value);
     }
-    if live["kind"] == "StatefulSet" {
+    // The agent's chart refuses to delete what has this annotation. The other kinds can be made again.
+    if live["kind"] == "StatefulSet" || live["kind"] == "Secret" {
         patch.annotate(marks::HANDOVER, tools.first().map(|tool| tool.handover.as_str()));
+    }
+    if live["kind"] == "StatefulSet" {
         patch.annotate(marks::STRATEGY, own_strategy(live).to_string());
         patch["spec"] = json!({"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}});
     }
@@ -80,6 +83,7 @@ pub fn adoption(live: &Value, workload: &WorkloadKey) -> Value {
 pub fn release(live: &Value, workload: &WorkloadKey, has_stale_pods: bool) -> Value {
     let mut patch = json!({"metadata": {"labels": {marks::WORKLOAD: null, marks::NAMESPACE: null}}});
     patch.annotate(marks::RELEASED_BY, workload.to_string());
+    patch["metadata"]["annotations"][marks::HANDOVER] = Value::Null;
     if live["kind"] == "StatefulSet" && !has_stale_pods {
         patch.put("/spec/updateStrategy", own_strategy(live));
     }
@@ -121,7 +125,11 @@ pub fn last_other_manager(live: &Value) -> Option<&str> {
 pub fn handover(live: &Value, adopting: bool) -> Option<String> {
     let foreseen = || tools(live).into_iter().next().filter(|_| adopting).map(|tool| tool.handover);
     let step = live.annotation(marks::HANDOVER).map(String::from).or_else(foreseen)?;
-    Some(format!("StatefulSet/{}: {step}; then remove its annotation {}", live.name(), marks::HANDOVER))
+    Some(format!(
+        "StatefulSet/{}: {step}; then remove the annotation {} from it and its Secrets",
+        live.name(),
+        marks::HANDOVER
+    ))
 }
 
 fn managers(live: &Value) -> impl Iterator<Item = &Value> {
@@ -203,7 +211,7 @@ fn tools(live: &Value) -> Vec<Tool> {
         tools.push(Tool {
             protection: &[HELM_KEEP],
             handover: format!(
-                "do not run `helm uninstall`, which would delete it; make Helm forget the release with \
+                "do not run `helm uninstall`, which tries to delete it; make Helm forget the release with \
                  `kubectl delete secret -n {namespace} -l owner=helm,name={release}`"
             ),
         });

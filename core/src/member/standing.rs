@@ -78,7 +78,8 @@ impl<I> Standing<'_, I> {
         let wait = self.wait.cloned().unwrap_or_else(|| WaitReason::Progressing.because("the change has begun"));
         match &change.state {
             State::RollingBack(cause) => {
-                WaitReason::RollingBack.because(format!("after {cause} (now {wait})")).on(&cause.object)
+                let message = format!("after {}: {} (now {wait})", cause.reason, cause.message);
+                WaitReason::RollingBack.because(message).on(&cause.object)
             }
             State::Forward | State::Failed(..) => wait,
         }

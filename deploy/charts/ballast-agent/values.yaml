@@ -9,6 +9,9 @@ controller: ""
 # Confines the agent to these namespaces, with Roles in place of a ClusterRole. They must exist.
 namespaces: []
 
+# An admission policy refuses to delete adopted StatefulSets and Secrets until their hand-over is finished.
+guardHandover: true
+
 # The most workloads that are changed at once in this cluster.
 maxConcurrent: 10
 

@@ -1,0 +1,38 @@
+{{- if .Values.guardHandover }}
+{{- $name := print "ballast-handover-" .Release.Namespace }}
+# `helm uninstall` deletes whatever its release lists, and no mark on a live object stops it.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name | quote }}
+  labels:
+    {{- include "ballast.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: ballast.dev/workload, operator: Exists}]
+    resourceRules:
+      - {apiGroups: [apps], apiVersions: [v1], operations: [DELETE], resources: [statefulsets]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [secrets]}
+  matchConditions:
+    # An agent deletes a set to recreate it, and Kubernetes' controllers empty a namespace that is deleted.
+    - name: by-someone-else
+      expression: >-
+        !request.userInfo.username.matches("^system:serviceaccount:[^:]+:ballast-agent$") &&
+        !request.userInfo.username.startsWith("system:serviceaccount:kube-system:") &&
+        request.userInfo.username != "system:kube-controller-manager"
+  validations:
+    - expression: '!has(oldObject.metadata.annotations) || !("ballast.dev/handover" in oldObject.metadata.annotations)'
+      message: Ballast has adopted it. To delete it all the same, first remove its annotation ballast.dev/handover
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name | quote }}
+  labels:
+    {{- include "ballast.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name | quote }}
+  validationActions: [Deny]
+{{- end }}
