@@ -59,8 +59,7 @@ struct Agent {
 impl Agent {
     /// Sees that the cache has the pods of every set in the journal.
     async fn follow(&self, journal: &Journal) -> Result<(), Snag> {
-        let sets = journal.inventory.iter().filter(|id| id.is_stateful_set());
-        self.cache.follow(&journal.workload.namespace, sets.map(|id| id.name.as_str()).collect::<Vec<_>>()).await
+        self.cache.follow(&journal.workload.namespace, journal.sets()).await
     }
 }
 

@@ -68,7 +68,14 @@ impl Options {
     }
 
     pub async fn connect(&self) -> Result<Hub> {
-        let config = self.config().await.context("cannot find the cluster; set KUBECONFIG, or try `ballast demo`")?;
+        let mut config =
+            self.config().await.context("cannot find the cluster; set KUBECONFIG, or try `ballast demo`")?;
+        // As with kubectl, the environment's proxy is not for this machine, where the demo's clusters are.
+        let is_local = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let ambient = ["HTTPS_PROXY", "https_proxy"].map(|name| std::env::var(name).ok()?.parse().ok());
+        if is_local && ambient.contains(&config.proxy_url) {
+            config.proxy_url = None;
+        }
         Ok(Hub { client: config.clone().try_into()?, config, options: self.clone() })
     }
 }

@@ -1,8 +1,9 @@
 //! Chooses the leader. Safety does not rest on it, nor on any clock: the ledger fences a leader that has been replaced.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, pin::pin, time::Duration};
 
 use anyhow::{Result, anyhow};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -51,12 +52,14 @@ impl Elector {
     }
 
     pub async fn acquire(&mut self) {
-        let mut updates = Follower::named(self.leases.clone(), api::NAME);
+        // As a stream, a read outlasts the turn of the loop in which it began, and so can reach its deadline.
+        let follower = Follower::named(self.leases.clone(), api::NAME);
+        let mut updates = pin!(stream::unfold(follower, async |mut it| Some((it.next().await, it))));
         let (mut seen, mut free_at): (Option<Lease>, Option<Instant>) = (None, None);
         while self.held.is_none() {
             tokio::select! {
                 biased;
-                update = updates.next() => {
+                Some(update) = updates.next() => {
                     let Update::Changes(mut changes) = update else { continue };
                     let now = Instant::now();
                     free_at = Some(match changes.pop() {

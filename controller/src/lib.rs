@@ -36,7 +36,7 @@ use clap::Parser;
 use kube::Client;
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch::Sender};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{hub::Hub, lease::Elector, metrics::Metrics, mirror::Mirror};
@@ -122,6 +122,7 @@ async fn run(
     let work = async {
         let (authority, reload) = authority::maintain(&client, &options).await;
         let hub = Hub::new(client.clone(), options.clone(), authority, metrics);
+        let leading = Sender::new(false);
         tracing::info!(%address, "listening");
         // A standby is ready too, or a rolling update of the controller would never finish.
         let announce = async {
@@ -134,7 +135,8 @@ async fn run(
             // On a task of its own, so that connections are accepted while the leader thinks.
             ended = AbortOnDropHandle::new(tokio::spawn(server::serve(listener, hub.clone()))) => match ended? {},
             never = reload => match never {},
-            never = campaign(&elector, &hub) => match never {},
+            never = campaign(&elector, &hub, &leading) => match never {},
+            never = label::maintain(&client, &options, leading.subscribe()) => match never {},
         }
     };
     let ended = tokio::select! {
@@ -146,22 +148,22 @@ async fn run(
     ended
 }
 
-async fn campaign(elector: &Arc<Mutex<Elector>>, hub: &Hub) -> std::convert::Infallible {
+async fn campaign(elector: &Arc<Mutex<Elector>>, hub: &Hub, leading: &Sender<bool>) -> std::convert::Infallible {
     loop {
-        let (client, mut mirror) = (hub.client(), Mirror::new(&hub.client()));
+        let mut mirror = Mirror::new(&hub.client());
         let mut candidate = elector.clone().lock_owned().await;
         tokio::select! {
             () = candidate.acquire() => {}
             never = mirror.keep_up() => match never {},
-            never = label::show(&client, &hub.options, false) => match never {},
         }
+        leading.send_replace(true);
         // On a task of its own, so that no long decision can keep the lease from being renewed.
         let renewals = AbortOnDropHandle::new(tokio::spawn(async move { candidate.keep().await }));
         let why = tokio::select! {
             why = renewals => why.unwrap_or_else(Into::into),
             Err(why) = leader::lead(hub, mirror) => why,
-            never = label::show(&client, &hub.options, true) => match never {},
         };
+        leading.send_replace(false);
         tracing::warn!("not leading: {why:#}");
         elector.lock().await.resign().await;
         // Another replica may do better, and gets the first try.

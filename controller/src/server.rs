@@ -23,8 +23,9 @@ use crate::{
 /// A whole fleet dials at once when its leader changes.
 const BACKLOG: u32 = 4096;
 const MAX_STREAMS_PER_CONNECTION: u32 = 16;
-/// What a peer may send that nobody has read yet.
-const WINDOW_BYTES: u32 = 128 << 10;
+/// What a stream may send that nobody has read yet. Were it larger, h2 would cut off an agent whose many small reports
+/// are waiting, as a flood of frames.
+const WINDOW_BYTES: u32 = 64 << 10;
 /// For the calls that anyone may make.
 pub const MAX_OPEN_CALL_BYTES: usize = 16 << 10;
 
@@ -82,7 +83,6 @@ async fn converse(tcp: TcpStream, tls: TlsAcceptor, routes: Routes, connection: 
         .keep_alive_interval(KEEPALIVE_INTERVAL)
         .keep_alive_timeout(KEEPALIVE_TIMEOUT)
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-        .initial_connection_window_size(WINDOW_BYTES)
         .initial_stream_window_size(WINDOW_BYTES)
         .serve_connection(TokioIo::new(stream), service);
     Ok(served.await?)

@@ -81,7 +81,7 @@ impl<K: Watched> Follower<K> {
         Self::new(api, ListParams::default().fields(&format!("metadata.name={name}")))
     }
 
-    /// Nothing is missed if it is dropped before it returns.
+    /// Nothing is missed if it is dropped before it returns, but its deadlines start again.
     pub async fn next(&mut self) -> Update<K> {
         let retrying = std::mem::take(&mut self.lost);
         if retrying {

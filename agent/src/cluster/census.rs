@@ -22,7 +22,7 @@ impl Census {
     pub fn add_page(&mut self, reply: &[u8]) -> Option<String> {
         let page = Envelope::decode(reply.strip_prefix(MAGIC)?).ok()?.page?;
         for pod in page.items.into_iter().filter_map(|item| item.metadata) {
-            if let Some((set, Ok(ordinal))) = pod.name.rsplit_once('-').map(|(set, ordinal)| (set, ordinal.parse())) {
+            if let Some((set, ordinal)) = Pod::place_of(&pod.name) {
                 self.0.entry(set.into()).or_default().push((ordinal, pod));
             }
         }

@@ -47,7 +47,7 @@ impl Followed {
 
     /// Whether to keep the pod of this name. If not, it has been passed over.
     pub fn admits(&mut self, namespace: &str, pod: &str) -> bool {
-        let Some((set, _)) = pod.rsplit_once('-') else { return false };
+        let Some((set, _)) = Pod::place_of(pod) else { return false };
         let sets = self.sets(namespace);
         let followed = sets.followed.contains_key(set);
         sets.passed_over.extend((!followed).then(|| (Digest::of(set), true)));

@@ -1,7 +1,10 @@
 //! List, then watch. Unlike kube's watcher this keeps only what a caller makes of each object, and says when it has
 //! lost sight of the cluster instead of reconnecting in silence.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use ballast_core::{id::ObjectId, member::snag::ApiError};
 use futures::{AsyncBufReadExt, TryStreamExt};
@@ -17,6 +20,9 @@ use super::{
 const PAGE: &str = "50";
 /// How late the server may be in ending a watch before the connection is taken for dead.
 const MARGIN: Duration = Duration::from_secs(5);
+
+/// No change shows during a list, so one that takes longer counts as having lost sight of the cluster.
+const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 pub struct Source {
     /// Only its API version and kind count.
@@ -98,8 +104,11 @@ impl Source {
         sink: &mut impl FnMut(Event<T>),
     ) -> Result<String, ApiError> {
         sink(Event::Listing);
-        let (mut items, mut next) = (Vec::new(), String::new());
+        let (mut items, mut next, began) = (Vec::new(), String::new(), Instant::now());
         loop {
+            if began.elapsed() > LONGEST_GAP {
+                sink(Event::Lost);
+            }
             let call = self.call(api, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1").await?;
             let call =
                 Call { query: &[("labelSelector", self.selector), ("limit", PAGE), ("continue", &next)], ..call };

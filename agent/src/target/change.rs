@@ -190,8 +190,7 @@ impl Target {
     }
 
     async fn fail(&mut self, failure: Failure) -> Result<(), Snag> {
-        let sets = self.journal.value.inventory.iter().filter(|id| id.is_stateful_set());
-        let start = self.start(sets.map(|id| &id.name));
+        let start = self.start(self.journal.value.sets().into_iter());
         self.agent.store.edit(&mut self.journal, |journal| journal.fail(failure.clone(), start)).await?;
         tracing::error!(workload = %self.workload, reason = %failure.reason, %failure, "the change failed");
         self.agent.metrics.failures.get_or_create(&[("reason", failure.reason.as_str())]).inc();

@@ -41,7 +41,7 @@ const LIMITS: &[(&str, &str, &str)] = &[
     ("An agent's reports in a burst", "controller/src/link/stream.rs", "REPORT_BURST"),
     ("Connections that carry no cluster's stream", "controller/src/lobby.rs", "MAX_GUESTS"),
     ("Streams on a connection", "controller/src/server.rs", "MAX_STREAMS_PER_CONNECTION"),
-    ("Operators' credentials being checked at once", "controller/src/operator/mod.rs", "MOST_CHECKS"),
+    ("Operators' credentials being checked at once", "controller/src/operator/access.rs", "MOST_CHECKS"),
     ("A watch, before the caller's rights are checked anew", "controller/src/operator/mod.rs", "WATCH_LIFETIME"),
     ("A file that `ballast` reads", "cli/src/files.rs", "MAX_FILE_BYTES"),
     ("Nesting in such a file", "cli/src/files/yaml.rs", "MAX_NESTING"),

@@ -10,12 +10,42 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, Resource, api::PostParams};
 use rustls::pki_types::CertificateDer;
-use tonic::Status;
+use tokio::sync::Semaphore;
+use tonic::{
+    Status,
+    transport::server::{TcpConnectInfo, TlsConnectInfo},
+};
 
 use crate::{api, clients::Clients};
 
 /// Where an API server publishes the CA that its clients' certificates must be signed by.
 const CLIENT_CA: (&str, &str, &str) = ("kube-system", "extension-apiserver-authentication", "client-ca-file");
+
+/// Anyone may call. Each check costs the hub a request, and each caller that waits for one costs memory.
+const MOST_CHECKS: usize = 8;
+const MOST_WAITING: usize = 256;
+
+pub(super) struct Checks {
+    running: Semaphore,
+    waiting: Semaphore,
+}
+
+impl Checks {
+    pub fn new() -> Self {
+        Self { running: Semaphore::new(MOST_CHECKS), waiting: Semaphore::new(MOST_WAITING) }
+    }
+
+    pub async fn identify(&self, client: Client, request: &http::request::Parts) -> Result<Caller, Status> {
+        let tls = request.extensions.get::<TlsConnectInfo<TcpConnectInfo>>();
+        let chain = tls.and_then(TlsConnectInfo::peer_certs).unwrap_or_default();
+        let header = request.headers.get("authorization").and_then(|value| value.to_str().ok()?.split_once(' '));
+        let token = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token);
+        let crowded = |_| Status::resource_exhausted("too many callers are waiting to be checked");
+        let _place = self.waiting.try_acquire().map_err(crowded)?;
+        let _turn = self.running.acquire().await;
+        Caller::identify(client, &chain, token).await
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Caller {
@@ -43,7 +73,7 @@ impl Right {
 impl Caller {
     /// Tries the certificate and then the token, as an API server does. The handshake must have shown that the caller
     /// has the certificate's key.
-    pub async fn identify(client: Client, chain: &[CertificateDer<'_>], token: Option<&str>) -> Result<Self, Status> {
+    async fn identify(client: Client, chain: &[CertificateDer<'_>], token: Option<&str>) -> Result<Self, Status> {
         let mut user = by_certificate(&client, chain).await;
         if let (Ok(None) | Err(_), Some(token)) = (&user, token) {
             user = by_token(&client, token).await;

@@ -19,17 +19,13 @@ use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
 use tokio::{
-    sync::{Semaphore, watch},
-    time::{Instant, sleep_until, timeout, timeout_at},
+    sync::watch,
+    time::{Instant, sleep_until, timeout_at},
 };
-use tonic::{
-    Request, Response, Status,
-    service::Routes,
-    transport::server::{TcpConnectInfo, TlsConnectInfo},
-};
+use tonic::{Request, Response, Status, service::Routes};
 use tower::ServiceExt;
 
-use self::access::{Caller, Right};
+use self::access::{Caller, Checks, Right};
 use crate::{
     hub::Hub,
     leader::hub_secret,
@@ -43,9 +39,6 @@ const LEAST_PAUSE: Duration = Duration::from_millis(200);
 const MOST_PAUSE: Duration = Duration::from_secs(5);
 /// A watcher pauses this many times as long as its last view took, so that it cannot keep the leader from its work.
 const PAUSE_FACTOR: u32 = 20;
-/// Anyone may call, and each check costs the hub a request.
-const MOST_CHECKS: usize = 8;
-const TURN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Adds the operator API, health and reflection. The last two tell nothing of the fleet, and are open to all.
 pub(crate) fn mount(routes: Routes, hub: &Hub) -> Routes {
@@ -56,12 +49,12 @@ pub(crate) fn mount(routes: Routes, hub: &Hub) -> Routes {
         .expect("the descriptors are made by the build")
         .max_decoding_message_size(MAX_OPEN_CALL_BYTES);
     let health = tonic_health::server::health_reporter().1.max_decoding_message_size(MAX_OPEN_CALL_BYTES);
-    let (hub, checks) = (hub.clone(), Arc::new(Semaphore::new(MOST_CHECKS)));
+    let (hub, checks) = (hub.clone(), Arc::new(Checks::new()));
     // The caller is identified before its message is read, so that a stranger's takes no memory.
     let guarded = tower::service_fn(move |request: http::Request<_>| {
         let (hub, checks, (mut head, body)) = (hub.clone(), checks.clone(), request.into_parts());
         async move {
-            match identify(&hub, &checks, &head).await {
+            match checks.identify(hub.client(), &head).await {
                 Ok(caller) => head.extensions.insert(caller),
                 Err(refusal) => return Ok(refusal.into_http()),
             };
@@ -70,16 +63,6 @@ pub(crate) fn mount(routes: Routes, hub: &Hub) -> Routes {
     });
     let router = routes.add_service(reflection).add_service(health).into_axum_router();
     router.route_service(&format!("/{SERVICE_NAME}/{{method}}"), guarded).into()
-}
-
-async fn identify(hub: &Hub, checks: &Semaphore, head: &http::request::Parts) -> Result<Caller, Status> {
-    let tls = head.extensions.get::<TlsConnectInfo<TcpConnectInfo>>();
-    let chain = tls.and_then(TlsConnectInfo::peer_certs).unwrap_or_default();
-    let header = head.headers.get("authorization").and_then(|value| value.to_str().ok());
-    let token = header.and_then(|it| it.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let turn = timeout(TURN_TIMEOUT, checks.acquire()).await;
-    let _turn = turn.map_err(|_| Status::resource_exhausted("too many callers are waiting to be checked"))?;
-    Caller::identify(hub.client(), &chain, token.map(|(_, token)| token)).await
 }
 
 fn caller<T>(request: &mut Request<T>) -> Caller {

@@ -1,4 +1,5 @@
 use std::{
+    path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -76,12 +77,16 @@ impl Site {
     }
 
     pub async fn replica_with(&self, flags: &[&str]) -> Replica {
+        self.replica_through(self.lab.cluster("hub").kubeconfig(), flags).await
+    }
+
+    pub async fn replica_through(&self, kubeconfig: &Path, flags: &[&str]) -> Replica {
         let address = format!("127.0.0.1:{}", free_port());
         let options =
             Options::parse_from(["controller", "--listen", &address, "--advertise", "127.0.0.1:1"].iter().chain(flags));
-        let kubeconfig = Kubeconfig::read_from(self.lab.cluster("hub").kubeconfig()).unwrap();
-        let client =
-            api::client(kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap()).unwrap();
+        let kubeconfig = Kubeconfig::read_from(kubeconfig).unwrap();
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+        let client = api::client(config).unwrap();
         let (metrics, (stop, stopped)) = (Metrics::register(&mut Default::default()), oneshot::channel());
         let task = tokio::spawn(crate::run(client, options, metrics.clone(), Default::default(), stopped));
         Replica { address, metrics, stop, task }

@@ -1,7 +1,7 @@
 use std::sync::{Arc, Mutex};
 
 use ballast_core::{fleet::Ledger, outcome::Outcome};
-use ballast_lab::eventually;
+use ballast_lab::{ApiProxy, Fault, eventually};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, ServiceAccount};
 use kube::{
     Api, ResourceExt,
@@ -115,4 +115,19 @@ async fn only_the_pod_of_the_replica_that_leads_has_the_label() {
     labelled(false).await;
     leader.stop().await;
     labelled(true).await;
+}
+
+#[tokio::test]
+async fn a_standby_whose_watch_on_the_lease_is_silent_still_takes_over() {
+    let (site, leader) = Site::start().await;
+    let proxy = ApiProxy::start(site.lab.cluster("hub")).await.unwrap();
+    let (watching, mut watched) = tokio::sync::mpsc::unbounded_channel();
+    proxy.set_rule(move |request| match request.is_watch() && request.path.contains("/leases") {
+        true => watching.send(()).map_or(Fault::Pass, |()| Fault::Hang),
+        false => Fault::Pass,
+    });
+    let standby = site.replica_through(proxy.kubeconfig(), &[]).await;
+    watched.recv().await;
+    leader.stop().await;
+    standby.leads().await;
 }

@@ -137,6 +137,11 @@ impl Journal {
         self.last_good.is_none() && self.change.is_none()
     }
 
+    /// The names of the StatefulSets in its inventory.
+    pub fn sets(&self) -> Vec<&str> {
+        self.inventory.iter().filter(|id| id.is_stateful_set()).map(|id| id.name.as_str()).collect()
+    }
+
     /// The change that is under way, forwards or back.
     pub fn active(&self) -> Option<&Change> {
         self.change.as_ref().filter(|change| !matches!(change.state, State::Failed(..)))

@@ -1,8 +1,8 @@
 //! A member's decisions. The agent reads, asks one of these, and makes the one write that it names.
 //!
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
-//! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`], [`needs`], [`quota`],
-//!   [`disruption`].
+//! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`],
+//!   [`needs`], [`quota`], [`disruption`], [`strategy`].
 //! - Starting and ending a change: [`preflight`], [`permit`], [`journal`]; and reporting on it: [`standing`].
 //! - Running one: [`cursor`], [`roll`], [`health`], [`recreate`], [`growth`], [`jobs`].
 

@@ -10,7 +10,9 @@ const TYPE: &str = "/spec/strategy/type";
 
 /// The merge patch to send before `object` is applied, if it asks for `Recreate`.
 pub fn switch_to_recreate(object: &Value) -> Option<Value> {
-    let wanted = object["kind"] == "Deployment" && *object.at(FIELD) == json!({"type": "Recreate"});
+    let wanted = object["kind"] == "Deployment"
+        && object.text(TYPE) == Some("Recreate")
+        && object.at("/spec/strategy/rollingUpdate").is_null();
     wanted.then(|| json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}))
 }
 

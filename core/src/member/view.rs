@@ -44,7 +44,11 @@ pub struct Trouble {
 impl Pod {
     /// The name of its set, and its ordinal.
     pub fn place(&self) -> Option<(&str, u32)> {
-        let (set, ordinal) = self.name.rsplit_once('-')?;
+        Self::place_of(&self.name)
+    }
+
+    pub fn place_of(name: &str) -> Option<(&str, u32)> {
+        let (set, ordinal) = name.rsplit_once('-')?;
         Some((set, ordinal.parse().ok()?))
     }
 

@@ -10,6 +10,10 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    {{- with .Values.namespaces }}
+    namespaceSelector:
+      matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}]
+    {{- end }}
     objectSelector:
       matchExpressions: [{key: ballast.dev/workload, operator: Exists}]
     resourceRules:
