@@ -33,7 +33,7 @@ pub fn list(workloads: &[Workload], namespaces: bool, wide: bool) -> Screen {
     let header = ["NAMESPACE", "NAME", "REVISION", "STATE", "CLUSTERS", "REASON", "MESSAGE"];
     let columns = usize::from(!namespaces)..header.len() - usize::from(!wide);
     let row = |it: &Workload| {
-        let reason = if it.state == "Ready" { "" } else { &it.reason };
+        let reason = if it.reason == it.state { "" } else { &it.reason };
         let (namespace, name, clusters) = (plain(&it.namespace), plain(&it.name), plain(tally(it.clusters)));
         [namespace, name, plain(it.revision), state(&it.state), clusters, plain(reason), plain(&it.message)]
     };
@@ -53,7 +53,7 @@ fn headline(workload: &Workload) -> Screen {
 
 pub fn one(workload: &Workload, wide: bool) -> Screen {
     let mut screen = headline(workload);
-    if workload.state != "Ready" && !workload.message.is_empty() {
+    if workload.reason != workload.state && !workload.message.is_empty() {
         screen.line([plain(joined(&[&workload.reason, &workload.message], ": "))]);
     }
     if !workload.stages.is_empty() {

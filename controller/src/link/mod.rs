@@ -60,6 +60,9 @@ impl Link for LinkService {
     async fn sync(&self, request: Request<Streaming<wire::FromAgent>>) -> Result<Response<Self::SyncStream>, Status> {
         let member = caller(&self.hub, &request);
         let connection = request.extensions().get::<Arc<Connection>>().expect("the server adds it").clone();
-        self.answer("sync", async { stream::open(&self.hub, member?, connection, request.into_inner()).await }.await)
+        self.answer(
+            "sync",
+            async { stream::open(&self.hub, member?, connection, request.into_inner().into()).await }.await,
+        )
     }
 }

@@ -41,7 +41,7 @@ pub async fn open(
     hub: &Hub,
     member: Member,
     connection: Arc<Connection>,
-    mut incoming: Streaming<FromAgent>,
+    mut incoming: Box<Streaming<FromAgent>>,
 ) -> Result<BoxStream<'static, Result<FromHub, Status>>, Status> {
     let (term, asked) = (hub.term()?, member.clone());
     term.ask(move |leader| leader.admit(&asked)).await??;
@@ -79,7 +79,7 @@ pub async fn open(
     let excuse = connection.excuse();
     tokio::spawn(async move {
         let _excuse = excuse;
-        let ended = session.outbox.closed.run_until_cancelled(session.listen(incoming)).await;
+        let ended = session.outbox.closed.run_until_cancelled(session.listen(&mut incoming)).await;
         ended.and_then(Result::err).into_iter().for_each(|why| session.outbox.close(why));
     });
 
@@ -106,23 +106,10 @@ impl Drop for Session {
 }
 
 impl Session {
-    async fn listen(&self, mut incoming: Streaming<FromAgent>) -> Result<(), Status> {
+    async fn listen(&self, incoming: &mut Streaming<FromAgent>) -> Result<(), Status> {
         let (mut pace, mut load) = (Pace::new(REPORTS_PER_SECOND, REPORT_BURST), Load::default());
         while let Some(message) = incoming.message().await? {
-            let weight = weigh(&message.encode_to_vec());
-            let (reports, synced) = match message.message {
-                Some(Up::Reports(wire::Reports { reports })) => (read(reports, &mut load)?, false),
-                Some(Up::Synced(_)) => (Vec::new(), true),
-                Some(Up::Previewed(previewed)) => {
-                    let (id, preview) = previewed.try_into()?;
-                    self.outbox.previewed(id, preview);
-                    (Vec::new(), false)
-                }
-                Some(Up::Hello(_)) => return Err(Status::invalid_argument("a stream has only one Hello")),
-                // A newer agent may say things that this controller need not understand.
-                None => (Vec::new(), false),
-            };
-            pace.spend((reports.len().max(1) + weight / LIGHT_REPORT).try_into().unwrap_or(u32::MAX));
+            let (reports, synced) = self.take_in(message, &mut pace, &mut load)?;
             let (cluster, outbox) = (self.cluster.clone(), self.outbox.clone());
             self.term.ask(move |leader| leader.hear(&cluster, &outbox, reports, synced)).await?;
             if let Some(next) = pace.blocked_until() {
@@ -130,6 +117,25 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// Gives what is for the leader: reports, and whether the agent has now reported all.
+    fn take_in(&self, message: FromAgent, pace: &mut Pace, load: &mut Load) -> Result<(Vec<Report>, bool), Status> {
+        let weight = weigh(&message.encode_to_vec());
+        let (reports, synced) = match message.message {
+            Some(Up::Reports(wire::Reports { reports })) => (read(reports, load)?, false),
+            Some(Up::Synced(_)) => (Vec::new(), true),
+            Some(Up::Previewed(previewed)) => {
+                let (id, preview) = previewed.try_into()?;
+                self.outbox.previewed(id, preview);
+                (Vec::new(), false)
+            }
+            Some(Up::Hello(_)) => return Err(Status::invalid_argument("a stream has only one Hello")),
+            // A newer agent may say things that this controller need not understand.
+            None => (Vec::new(), false),
+        };
+        pace.spend((reports.len().max(1) + weight / LIGHT_REPORT).try_into().unwrap_or(u32::MAX));
+        Ok((reports, synced))
     }
 }
 

@@ -214,6 +214,8 @@ impl Fleet {
         let target = workload.targets.get_mut(cluster).expect("it was just looked at");
         (target.plan, target.unstored, target.asks) = (Some(Arc::new(plan)), Some(permit), false);
         target.grants += 1;
+        // The plan says all that they did, and thousands may be held at once.
+        target.report.iter_mut().for_each(|report| report.findings = None);
         self.effects.push(Effect::Granted { workload: key, cluster: cluster.clone(), attempt, permit, steps });
         self.refresh(id, cluster);
     }

@@ -139,7 +139,7 @@ impl Workload {
             (Some(failure), _, _) | (None, Some(Obstacle::Refused(failure)), _) => headline(failure),
             (None, Some(Obstacle::Waiting(wait)), _) => headline(wait),
             _ if self.is_ready() => match self.newest().and_then(|newest| newest.rollback_in_force()) {
-                Some(rollback) => ("Ready".into(), format!("{progress}; {rollback}")),
+                Some(rollback) => ("RolledBack".into(), rollback),
                 None => ("Ready".into(), progress),
             },
             (_, _, Some((it, words))) if self.is_stalled() && it.state == TargetState::Failed => words,

@@ -48,6 +48,7 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
         phase.lanes.iter_mut().for_each(|lane| lane.steps.shrink_to_fit());
     }
     phases.retain(|phase| !phase.lanes.is_empty());
+    phases.shrink_to_fit();
     Plan { basis: findings.digest(), phases, risks: if rollback { Vec::new() } else { risks(findings, policy) } }
 }
 

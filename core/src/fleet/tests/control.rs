@@ -64,7 +64,7 @@ fn a_rollback_goes_to_the_changed_clusters_and_holds_until_the_spec_changes() {
     world.apply("db", "v2", &json!({"rollout": {"settle": "1s"}}));
     world.fail_over();
     assert_eq!(world.begun, [["db", "b", "v1"], ["db", "a", "v1"]]);
-    assert_eq!((world.status("db").revision, world.reason("db").as_str()), (3, "Ready"));
+    assert_eq!((world.status("db").revision, world.reason("db").as_str()), (3, "RolledBack"));
     world.apply("db", "v3", &json!({}));
     assert_eq!(world.busy(), "a");
 }

@@ -99,7 +99,7 @@ fn a_rollback_waits_for_no_window() {
     world.budget("nights", json!({"windows": [{"cron": "0 2 * * *", "duration": "1h"}]}));
     world.act(&json!({"workload": "db", "action": "Rollback"}));
     world.finish_all();
-    assert_eq!((world.status("db").revision, world.reason("db").as_str()), (3, "Ready"));
+    assert_eq!((world.status("db").revision, world.reason("db").as_str()), (3, "RolledBack"));
 }
 
 #[test]

@@ -20,14 +20,13 @@ spec:
       - {apiGroups: [apps], apiVersions: [v1], operations: [DELETE], resources: [statefulsets]}
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [secrets]}
   matchConditions:
-    # An agent deletes a set to recreate it, and Kubernetes' controllers empty a namespace that is deleted.
+    # An agent deletes a set to recreate it.
     - name: by-someone-else
-      expression: >-
-        !request.userInfo.username.matches("^system:serviceaccount:[^:]+:ballast-agent$") &&
-        !request.userInfo.username.startsWith("system:serviceaccount:kube-system:") &&
-        request.userInfo.username != "system:kube-controller-manager"
+      expression: '!request.userInfo.username.matches("^system:serviceaccount:[^:]+:ballast-agent$")'
   validations:
-    - expression: '!has(oldObject.metadata.annotations) || !("ballast.dev/handover" in oldObject.metadata.annotations)'
+    - expression: >-
+        !has(oldObject.metadata.annotations) || !("ballast.dev/handover" in oldObject.metadata.annotations) ||
+        namespaceObject.status.phase == "Terminating"
       message: Ballast has adopted it. To delete it all the same, first remove its annotation ballast.dev/handover
 ---
 apiVersion: admissionregistration.k8s.io/v1
