@@ -1,6 +1,9 @@
 //! One agent that misbehaves, beside one that does not.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use ballast_core::{
     findings::{Findings, SetFinding},
@@ -46,6 +49,21 @@ async fn agents_that_flood_or_never_read_hold_up_no_other() {
     sound.ask(1).await;
     sound.roll().await;
     assert_eq!(site.status("db", "Ready").await.clusters.ready, 2);
+}
+
+#[tokio::test]
+async fn reports_beyond_a_burst_are_read_no_faster_than_the_limit() {
+    let (site, replica) = Site::start().await;
+    let mut agent = site.member(&replica, "a").await.connect(&replica, &[]).await;
+    site.apply("db", "v1", &json!({})).await;
+    let asking = wire::Report::from(&agent.ask(1).await);
+
+    // Two thousand too many, and then one that ends the stream.
+    let began = Instant::now();
+    (0..7).for_each(|_| agent.send(batch(vec![asking.clone(); 1000])));
+    agent.send(batch([wire::Report::default()]));
+    assert_eq!(agent.until(|_| false).await.unwrap_err().code(), Code::InvalidArgument);
+    assert!(began.elapsed() >= Duration::from_secs(4));
 }
 
 #[tokio::test]
