@@ -3,9 +3,7 @@
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use ballast_proto::{
-    CONNECT_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, MAX_MESSAGE_BYTES, wire::link_server::LinkServer,
-};
+use ballast_proto::{CONNECT_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -15,7 +13,7 @@ use tower::ServiceExt;
 
 use crate::{
     hub::Hub,
-    link::LinkService,
+    link,
     lobby::{Connection, Lobby},
     operator,
 };
@@ -38,11 +36,7 @@ pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
 
 /// Every service is added here. A client certificate is optional and may be anyone's, so each must check who is calling.
 fn routes(hub: &Hub) -> Routes {
-    let link = LinkServer::new(LinkService::new(hub.clone())).max_encoding_message_size(MAX_MESSAGE_BYTES);
-    let routes = operator::mount(Routes::new(link.clone().max_decoding_message_size(MAX_MESSAGE_BYTES)), hub);
-    let small = link.max_decoding_message_size(MAX_OPEN_CALL_BYTES);
-    let router = routes.into_axum_router().route_service("/ballast.v1alpha1.Link/Join", small.clone());
-    Routes::from(router.route_service("/ballast.v1alpha1.Link/Renew", small)).prepare()
+    operator::mount(link::mount(Routes::default(), hub), hub).prepare()
 }
 
 /// Each connection uses the CA as it is then, and has a task of its own so that a slow one holds up no other.

@@ -16,7 +16,7 @@ pub mod wire;
 
 use std::time::Duration;
 
-pub use codec::{MAX_WEIGHT, weigh};
+pub use codec::{Codec, MAX_WEIGHT, weigh};
 pub use convert::{
     DecodeError,
     assignment::{decode_assignment, encode_assignment, held_after_hello},

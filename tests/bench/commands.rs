@@ -35,7 +35,7 @@ const COMMANDS: [&str; 17] = [
     "release db-2 --cluster cluster-1",
     "restart db-3 --cluster cluster-1",
     "recreate db-4 --cluster cluster-1",
-    "apply -f FILE",
+    "apply -f FILE --force-conflicts",
     "rollback db-0 --to 1",
 ];
 const PAGES: [(&str, &str); 2] = [("the fleet", ""), ("a workload", "?namespace=bench&name=db-0")];

@@ -13,13 +13,17 @@ use ballast_core::{
 };
 use ballast_proto::{
     MAX_WEIGHT, PROTOCOL, encode_assignment, held_after_hello, weigh,
-    wire::{self, FromAgent, FromHub, from_agent::Message as Up, from_hub::Message as Down},
+    wire::{self, FromAgent, from_agent::Message as Up, from_hub::Message as Down},
 };
+use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
 use prost::Message;
 use tonic::{Status, Streaming};
 
-use super::outbox::{Letter, Outbox};
+use super::{
+    frames::pieces,
+    outbox::{Letter, Outbox},
+};
 use crate::{
     authority::Member,
     hub::{Hub, Term},
@@ -42,7 +46,7 @@ pub async fn open(
     member: Member,
     connection: Arc<Connection>,
     mut incoming: Box<Streaming<FromAgent>>,
-) -> Result<BoxStream<'static, Result<FromHub, Status>>, Status> {
+) -> Result<BoxStream<'static, Result<Vec<Bytes>, Status>>, Status> {
     let (term, asked) = (hub.term()?, member.clone());
     term.ask(move |leader| leader.admit(&asked)).await??;
     let first = tokio::time::timeout(HELLO_DEADLINE, incoming.message()).await;
@@ -84,10 +88,10 @@ pub async fn open(
     });
 
     let letters = futures::stream::unfold((outbox, held), |(outbox, mut held)| async move {
-        let message = outbox.next().await.map(|letter| held.encode(letter).into());
+        let message = outbox.next().await.map(|letter| held.frame(letter));
         Some((message, (outbox, held)))
     });
-    Ok(futures::stream::iter([Ok(Down::Welcome(welcome).into())]).chain(letters).boxed())
+    Ok(futures::stream::iter([Ok(pieces(&Down::Welcome(welcome).into(), &[]))]).chain(letters).boxed())
 }
 
 struct Session {
@@ -201,6 +205,15 @@ struct Held {
 }
 
 impl Held {
+    fn frame(&mut self, letter: Letter) -> Vec<Bytes> {
+        let goal = match &letter {
+            Letter::Assign(assignment) | Letter::Preview(_, assignment) => Some(assignment.goal.clone()),
+            Letter::Forget(_) => None,
+        };
+        let manifests = if let Some(Goal::Run(bundle)) = &goal { &bundle.manifests[..] } else { &[] };
+        pieces(&self.encode(letter).into(), manifests)
+    }
+
     fn encode(&mut self, letter: Letter) -> Down {
         match letter {
             Letter::Assign(assignment) => {
