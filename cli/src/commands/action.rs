@@ -3,7 +3,7 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use ballast_controller::resources::{FleetAction, FleetCluster};
+use ballast_controller::resources::{FleetAction, FleetCluster, FleetWorkload};
 use ballast_core::{
     id::Digest,
     spec::{Action, ActionResult, ActionSpec, Spec},
@@ -49,8 +49,16 @@ pub struct OfRevision {
 impl OfRevision {
     async fn spec(&self, hub: &Hub, action: Action) -> Result<ActionSpec> {
         let workload = hub.workload(&self.name).await?;
-        let seen = workload.status.filter(|it| Some(it.observed_generation) == workload.metadata.generation);
-        let revision = self.revision.or(seen.map(|status| status.revision).filter(|&it| it > 0));
+        let mut revision = self.revision;
+        if revision.is_none() {
+            // Just after an apply, the status has yet to name the new revision.
+            let named = async |it: FleetWorkload| {
+                let seen = it.status.filter(|status| Some(status.observed_generation) == workload.metadata.generation);
+                Ok(seen.map(|status| status.revision).filter(|&revision| revision > 0))
+            };
+            let mut revisions = pin!(versions(&hub.client, &workload).try_filter_map(named));
+            revision = tokio::time::timeout(ANSWER_TIMEOUT, revisions.try_next()).await.unwrap_or(Ok(None))?;
+        }
         ensure!(revision.is_some(), "the newest spec of {} has no revision yet; see `ballast status`", self.name);
         Ok(ActionSpec { revision, ..self.why.spec(&self.name, action) })
     }
