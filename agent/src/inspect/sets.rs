@@ -7,7 +7,7 @@ use ballast_core::{
     findings::{Growth, SetChange},
     id::ObjectId,
     member::{
-        assess::{Evidence, Service, assess, live_replicas},
+        assess::{Evidence, Service, WHEN_SCALED, assess, live_replicas},
         desired::desired,
         diff::{REQUESTED_SIZE, differences, immutable_fields, requested_size},
         disruption::{self, Group},
@@ -42,8 +42,12 @@ impl Inspector<'_> {
 
     pub(super) async fn set(&self, manifest: &Manifest, services: &[Service]) -> Result<Part, Snag> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
-        let pods = self.agent.cache.pods(&self.workload.namespace, &id.name);
+        let mut pods = self.agent.cache.pods(&self.workload.namespace, &id.name);
         let mut object = desired(manifest, live, self.intent);
+        if live.is_none() && self.namespace_exists && object.text(WHEN_SCALED) == Some("Delete") {
+            // The new set would scale away a pod that the cache has missed, and its claims with it.
+            pods.extend(self.home.pods(&Default::default()).await?.remove(&id.name).unwrap_or_default());
+        }
         if object.at("/spec/replicas").is_null() {
             let remembered = self.request.journal.sizes.get(&id.name).copied();
             object.put("/spec/replicas", remembered.unwrap_or(1).max(live_replicas(None, &Set::of(&object), &pods)));

@@ -96,7 +96,10 @@ fn inspect_set(api: &Api, namespace: &Namespace, spec: Spec) -> Result<SetFindin
         },
     };
 
-    let pods = api.cached_pods();
+    let mut pods = api.cached_pods();
+    if namespace.set.is_none() && spec.delete_when_scaled {
+        pods.extend(api.site().fresh_pods());
+    }
     let (live, next) = (namespace.set.as_ref().map(set_json), spec.manifest());
     let ordinals = 0..namespace.set.map_or(0, |set| set.spec.replicas).max(spec.replicas);
     let places = ordinals.flat_map(|ordinal| (0..spec.fixed.templates).map(move |template| (ordinal, template)));
