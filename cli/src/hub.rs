@@ -52,31 +52,15 @@ pub struct Options {
 impl Options {
     pub async fn config(&self) -> Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        Ok(match (&self.kubeconfig, &self.context) {
-            (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
-            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
-            // `infer` would take a pod's own cluster in place of a kubeconfig that is broken.
-            (None, None)
-                if Kubeconfig::from_env()?.is_some()
-                    || std::env::home_dir().is_some_and(|it| it.join(".kube/config").exists()) =>
-            {
-                Config::from_kubeconfig(&options).await?
-            }
-            (None, None) => Config::incluster()
-                .map_err(|_| anyhow::anyhow!("there is no kubeconfig; set KUBECONFIG or pass --kubeconfig"))?,
-        })
+        match &self.kubeconfig {
+            Some(file) => Ok(Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?),
+            None => ballast_client::find(&options).await,
+        }
     }
 
     pub async fn connect(&self) -> Result<Hub> {
-        let mut config =
-            self.config().await.context("cannot find the cluster; set KUBECONFIG, or try `ballast demo`")?;
-        // As with kubectl, the environment's proxy is not for this machine, where the demo's clusters are.
-        let is_local = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        let ambient = ["HTTPS_PROXY", "https_proxy"].map(|name| std::env::var(name).ok()?.parse().ok());
-        if is_local && ambient.contains(&config.proxy_url) {
-            config.proxy_url = None;
-        }
-        Ok(Hub { client: config.clone().try_into()?, config, options: self.clone() })
+        let config = self.config().await.context("cannot find the cluster; set KUBECONFIG, or try `ballast demo`")?;
+        Ok(Hub { client: ballast_client::connect(config.clone())?, config, options: self.clone() })
     }
 }
 

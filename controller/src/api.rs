@@ -4,26 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder, Retryable};
-use kube::{Client, Config, core::Status};
+use kube::core::Status;
 
 pub const NAME: &str = "ballast-controller";
 /// Long enough to outlast an admission webhook that hangs for its default 10 s, and is then ignored.
 const DEADLINE: Duration = Duration::from_secs(20);
-
-/// `infer` alone would take the pod's own cluster in place of a kubeconfig that is broken.
-pub async fn config() -> Result<Config> {
-    Ok(match std::env::var_os("KUBECONFIG") {
-        Some(_) => Config::from_kubeconfig(&Default::default()).await?,
-        None => Config::infer().await?,
-    })
-}
-
-pub fn client(mut config: Config) -> Result<Client> {
-    // kube would repeat a write for minutes, long after the lease that allowed it has gone.
-    config.default_retry = false;
-    config.headers.push(("user-agent".parse()?, NAME.parse()?));
-    Ok(config.try_into()?)
-}
 
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     Ok(tokio::time::timeout(DEADLINE, request).await.context("the hub's API server did not answer")??)

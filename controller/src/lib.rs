@@ -102,7 +102,8 @@ async fn serve(options: Options) -> Result<()> {
     let mut registry = Registry::with_prefix("ballast");
     let metrics = Metrics::register(&mut registry);
     let telemetry = Telemetry::start("ballast-controller", &options.telemetry, registry).await?;
-    let client = api::client(api::config().await.context("cannot find the hub's Kubernetes API")?)?;
+    let config = ballast_client::find(&Default::default()).await.context("cannot find the hub's Kubernetes API")?;
+    let client = ballast_client::for_daemon(config, api::NAME)?;
     let ended = run(client, options, metrics, telemetry.readiness(), ballast_telemetry::terminated()).await;
     telemetry.shutdown().await;
     ended

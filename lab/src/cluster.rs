@@ -244,7 +244,7 @@ impl Cluster {
         config.root_cert = Some(vec![self.site.identity.certificate_der.clone()]);
         config.auth_info.token = token.map(Into::into);
         config.default_retry = false;
-        Client::try_from(config).expect("the lab's own certificate and token are valid")
+        ballast_client::connect(config).expect("the lab's own certificate and token are valid")
     }
 
     pub(crate) fn write_kubeconfig(&self, address: SocketAddr, token: &str, namespace: &str) -> Result<PathBuf> {

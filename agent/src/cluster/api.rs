@@ -16,7 +16,7 @@ use ballast_core::{
     selector::Labels,
 };
 use futures::future::try_join_all;
-use http::{HeaderValue, Method, header};
+use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -88,15 +88,8 @@ pub struct PageMetadata {
 
 impl Api {
     pub async fn infer() -> anyhow::Result<Self> {
-        // `infer` would take the pod's own cluster in place of a kubeconfig that is broken.
-        let mut config = match std::env::var_os("KUBECONFIG") {
-            Some(_) => kube::Config::from_kubeconfig(&Default::default()).await?,
-            None => kube::Config::infer().await?,
-        };
-        // kube would repeat a refused eviction for minutes, long after the gate that allowed it had closed.
-        config.default_retry = false;
-        config.headers.push((header::USER_AGENT, HeaderValue::from_static("ballast-agent")));
-        Ok(Self::new(config.try_into()?))
+        let config = ballast_client::find(&Default::default()).await?;
+        Ok(Self::new(ballast_client::for_daemon(config, "ballast-agent")?))
     }
 
     pub fn new(client: kube::Client) -> Self {

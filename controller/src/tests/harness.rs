@@ -86,7 +86,7 @@ impl Site {
             Options::parse_from(["controller", "--listen", &address, "--advertise", "127.0.0.1:1"].iter().chain(flags));
         let kubeconfig = Kubeconfig::read_from(kubeconfig).unwrap();
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-        let client = api::client(config).unwrap();
+        let client = ballast_client::for_daemon(config, api::NAME).unwrap();
         let (metrics, (stop, stopped)) = (Metrics::register(&mut Default::default()), oneshot::channel());
         let task = tokio::spawn(crate::run(client, options, metrics.clone(), Default::default(), stopped));
         Replica { address, metrics, stop, task }
