@@ -6,20 +6,27 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use ballast_cli::sandbox::program;
+use ballast_lab::eventually;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::Command,
+};
 
 use crate::{
     crowd::{Crowd, NAMESPACE, workloads},
     figures::{median, row},
     hub::overrides,
-    support::{Workload, objects::object},
+    support::{Workload, objects::object, workload::stateful_set},
 };
 
 const ROUNDS: usize = 5;
 
 /// With `FILE` for an edit of `db-0`, and `CHART` for its manifests. Those that change something come last.
-const COMMANDS: [&str; 17] = [
+const COMMANDS: [&str; 20] = [
+    "crds",
+    "completion bash",
     "wrap db --clusters group=0 -f CHART",
     "status",
     "status db-0",
@@ -32,6 +39,7 @@ const COMMANDS: [&str; 17] = [
     "resume db-1",
     "approve db-1 --stage canary",
     "expedite db-1",
+    "retry refused",
     "release db-2 --cluster cluster-1",
     "restart db-3 --cluster cluster-1",
     "recreate db-4 --cluster cluster-1",
@@ -47,6 +55,10 @@ pub async fn all() -> Result<()> {
     for (name, (small, large)) in names.zip(small.into_iter().zip(large)) {
         row(&name, format!("{} ms; {} ms", small.as_millis(), large.as_millis()), "");
     }
+    let began = Instant::now();
+    let demo = Command::new(program("ballast")?).args(["demo", "--exit"]).output().await?;
+    ensure!(demo.status.success(), "demo: {}", String::from_utf8_lossy(&demo.stderr));
+    row("`ballast demo --exit`", format!("{} s", began.elapsed().as_secs()), "");
     Ok(())
 }
 
@@ -58,6 +70,13 @@ async fn time_all(clusters: usize, count: usize) -> Result<Vec<Duration>> {
         Vec::from_iter(workloads(count, "1", "50%").into_iter().map(|it| it.spec("/rollout/stages", stages.clone())));
     fleet[0] = fleet[0].clone().spec("/overrides", overrides(clusters.min(100)));
     crowd.roll_out(&fleet).await?;
+    // No cluster has this label, so each fails and there is something to retry.
+    let refused = Workload::of("refused", [stateful_set("refused")]).image("<<cluster.labels.absent>>");
+    crowd.hub.apply(&refused.resource(&json!({}))).await;
+    let failed = || async {
+        Ok((crowd.hub.get("FleetWorkload", "refused").await["status"]["clusters"]["failed"] == clusters).then_some(()))
+    };
+    eventually("the refusal", failed).await?;
 
     let path = |name| crowd.fleet.hub().kubeconfig().with_file_name(name).display().to_string();
     let edited: Workload = fleet[0].clone().image("2");

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ballast_cli::sandbox::{HUB, Sandbox};
 use ballast_core::id::Digest;
 use ballast_lab::{Change, ClusterSpec, Lab, Observer, Write};
@@ -93,9 +93,20 @@ impl Bench {
         self.agent_mib()
     }
 
-    fn hub_writes(&self, since: SystemTime) -> Result<usize> {
-        let counts = |write: &&Write| write.user_agent == "ballast-controller" && write.resource != "leases";
-        Ok(self.fleet.hub().writes_since(since)?.iter().filter(counts).count())
+    /// The resource of each.
+    fn hub_writes(&self, since: SystemTime) -> Result<Vec<String>> {
+        let counts = |write: &Write| write.user_agent == "ballast-controller" && write.resource != "leases";
+        Ok(self.fleet.hub().writes_since(since)?.into_iter().filter(counts).map(|write| write.resource).collect())
+    }
+
+    /// Ends the agent of the last member, and times `ballast eject` there.
+    async fn eject(&self) -> Result<String> {
+        self.fleet.agent("c").process().terminate().await?;
+        let mut eject = self.fleet.ballast()?;
+        eject.env("KUBECONFIG", self.fleet.lab().cluster("c").kubeconfig()).args(["eject", "--all"]);
+        let (began, output) = (Instant::now(), eject.output().await?);
+        ensure!(output.status.success() && !output.stdout.is_empty(), "eject: {output:?}");
+        Ok(format!("{} ms", began.elapsed().as_millis()))
     }
 
     fn agent_mib(&self) -> Result<f64> {
@@ -125,7 +136,8 @@ pub async fn rollout() -> Result<()> {
     row("One cluster's last Ready pod to the next one's first eviction", spread(&hand_overs), "50 ms");
     row("The same calls from a bare client", spread(&bare), "");
     row("Hand-over against bare", format!("{:.2} ×", median(&hand_overs).div_duration_f64(median(&bare))), "1.2 ×");
-    row("Hub writes for one rollout to three clusters, at most", writes.iter().max().unwrap_or(&0), "10");
+    let most = writes.into_iter().max_by_key(Vec::len).unwrap_or_default();
+    row("Hub writes for one rollout to three clusters, at most", format!("{}: {}", most.len(), most.join(", ")), "10");
     row("Agent memory", format!("{:.1} MiB", bench.agent_mib()?), "16 MiB");
     row("Controller memory", format!("{:.1} MiB", resident_mib(bench.fleet.controller())?), "");
 
@@ -136,6 +148,7 @@ pub async fn rollout() -> Result<()> {
     let seen = observer.timeline().await?;
     let absences: Vec<_> = MEMBERS.iter().flat_map(|member| seen.absences(member, "db")).collect();
     row("A set is absent during a recreate", spread(&absences), "250 ms");
+    row("`ballast eject`, of one workload", bench.eject().await?, "");
     Ok(())
 }
 
@@ -160,7 +173,7 @@ pub async fn workloads() -> Result<()> {
     let since = SystemTime::now();
     let (began, ended) = bench.roll_out(&(0..100).map(one_pod).collect::<Vec<_>>()).await?;
     sleep(REST * 2).await;
-    let result = format!("{:.1} s; {} hub writes", (ended - began).as_secs_f64(), bench.hub_writes(since)?);
+    let result = format!("{:.1} s; {} hub writes", (ended - began).as_secs_f64(), bench.hub_writes(since)?.len());
     row("100 one-pod workloads to three clusters", result, "13 s; 500");
     let before = bench.agent_mib()?;
     row("Agent memory with 100 workloads", format!("{before:.1} MiB"), "24 MiB");
@@ -176,6 +189,7 @@ pub async fn workloads() -> Result<()> {
     let watches = requests.iter().filter(|it| it.verb == "watch").count();
     let others = requests.iter().filter(|it| it.verb != "watch" && it.resource != "leases").count();
     row("Requests in 30 s at rest, the Lease aside", format!("{others}, and {watches} watches renewed"), "none");
+    row("`ballast eject`, of 100 workloads", bench.eject().await?, "");
 
     // The hard case: pods of other StatefulSets, in the workloads' own namespace.
     let strangers = Objects::new(bench.fleet.lab().cluster("a"), NAMESPACE);
