@@ -1,6 +1,6 @@
 //! Growing claims, and changes that put them at risk.
 
-use ballast_lab::{Change, Fault};
+use ballast_lab::{Change, Fault, simulator};
 
 use crate::harness::*;
 
@@ -147,4 +147,42 @@ async fn a_scale_down_that_would_destroy_claims_waits_for_approval() {
     case.gone(&case.member("a"), "PersistentVolumeClaim", "data-db-2").await;
     assert_eq!(witness.timeline().await.of(Change::ClaimDeleted).len(), 1);
     assert!(witness.writes().iter().all(|write| write.resource != "persistentvolumeclaims"));
+}
+
+#[tokio::test]
+async fn a_new_set_does_not_scale_away_orphans_that_a_watch_has_missed() {
+    let case = Private::one("unseen-orphans").await;
+    let member = case.member("a");
+    // It lists no pod of `db`, for a revision that it refuses, and hears of none.
+    case.a().api.set_rule(|it| if it.is_watch() && it.path.ends_with("/pods") { Fault::Hang } else { Fault::Pass });
+    case.a().agent.restart().unwrap();
+    case.apply(&Workload::db().sets("/spec/template/spec/serviceAccountName", "nobody")).await;
+    case.reports("AdmissionDenied").await;
+    member.apply(&stateful_set("db")).await;
+    case.tags_become("a", &["1"; 3]).await;
+    member.orphan("StatefulSet", "db").await;
+    case.gone(&member, "StatefulSet", "db").await;
+
+    let witness = case.witness().await;
+    case.apply(&Workload::db().replicas(1).sets(WHEN_SCALED, "Delete")).await;
+    assert_contains(&case.reports("Approval").await.message, "data-db-1, data-db-2");
+    witness.assert_untouched().await;
+}
+
+#[tokio::test]
+async fn a_pod_that_kubernetes_has_yet_to_scale_away_neither_holds_up_a_fix_nor_loses_its_claim() {
+    let case = Case::one("half-scaled").await;
+    let (member, db) = (case.member("a"), Workload::db().replicas(2).spec("/drift", "Report"));
+    case.roll_out(&db).await;
+    // Kubernetes keeps db-1 for as long as db-0 is down.
+    member.annotate("Pod", "db-0", simulator::READY, "false").await;
+    case.tags_become("a", &["1!", "1"]).await;
+    let counted = async || member.get("StatefulSet", "db").await["status"]["readyReplicas"] == 1;
+    case.until("Kubernetes to notice", async || counted().await.then_some(())).await;
+    member.set("StatefulSet", "db", "/spec/replicas", 1).await;
+    case.reports("Drifted").await;
+
+    let witness = case.witness().await;
+    case.roll_out(&db.image("2").sets(WHEN_SCALED, "Delete")).await;
+    assert!(witness.timeline().await.assert_stops(&["a/db-0", "a/db-1"]).deleted_claims().is_empty());
 }

@@ -77,6 +77,11 @@ impl Objects {
         self.set(kind, name, &ballast_core::member::json::child("/metadata/annotations", key), value).await;
     }
 
+    /// Deletes it, and leaves what it owns.
+    pub async fn orphan(&self, kind: &str, name: &str) {
+        self.api(kind).delete(name, &DeleteParams::orphan()).await.unwrap();
+    }
+
     pub async fn delete(&self, kind: &str, name: &str) {
         self.api(kind).delete(name, &DeleteParams::background()).await.unwrap();
     }

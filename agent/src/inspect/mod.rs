@@ -26,7 +26,7 @@ use ballast_core::{
         quota::Demand,
         secrets,
         snag::Snag,
-        view::binding,
+        view::{Pods, binding},
     },
     outcome::{FailureReason, WaitReason},
 };
@@ -117,6 +117,7 @@ struct Inspector<'a> {
     namespace_exists: bool,
     intent: Intent<'a>,
     live: &'a HashMap<ObjectId, Value>,
+    orphans: HashMap<String, Pods>,
 }
 
 pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, Snag> {
@@ -148,7 +149,8 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     let last_good = request.journal.last_good.as_ref().map(|good| &*good.bundle);
     let (configuration, running) = (&Configuration::of(&bundle, &live), &Configuration::running(&found, last_good));
     let intent = Intent { workload, bundle: &bundle, configuration, running, rollback };
-    let inspector = Inspector { agent, request, workload, home, namespace_exists, intent, live: &live };
+    let orphans = if namespace_exists { sets::orphans(home, &bundle, &live).await? } else { HashMap::new() };
+    let inspector = Inspector { agent, request, workload, home, namespace_exists, intent, live: &live, orphans };
 
     let purpose = inspector.purpose();
     let parts = inspector.parts(purpose, adopting).await?;
@@ -249,10 +251,7 @@ fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, journal: &Journal) ->
 impl Inspector<'_> {
     fn purpose(&self) -> Purpose {
         let Request { journal, attempt, aim, .. } = self.request;
-        let runs = |name| {
-            self.live.contains_key(&ObjectId::stateful_set(name))
-                || !self.agent.cache.pods(&self.workload.namespace, name).is_empty()
-        };
+        let runs = |name| self.live.contains_key(&ObjectId::stateful_set(name)) || !self.pods_of(name).is_empty();
         let same_revision = |good: &Attempt| good.is_of_revision(attempt);
         match (aim, &journal.last_good) {
             (Aim::Remove, _) => Purpose::Removal,

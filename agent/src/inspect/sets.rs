@@ -1,13 +1,13 @@
 //! Inspecting a StatefulSet: can it be updated, must it be recreated, and what becomes of its pods and claims?
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use ballast_core::{
-    bundle::Manifest,
+    bundle::{Bundle, Manifest},
     findings::{Growth, SetChange},
     id::ObjectId,
     member::{
-        assess::{Evidence, Service, WHEN_SCALED, assess, live_replicas},
+        assess::{Evidence, Service, assess, live_replicas},
         desired::desired,
         diff::{REQUESTED_SIZE, differences, immutable_fields, requested_size},
         disruption::{self, Group},
@@ -16,7 +16,7 @@ use ballast_core::{
         quota::Demand,
         roll,
         snag::Snag,
-        view::Set,
+        view::{Pods, Set, shared_labels},
     },
     outcome::FailureReason,
 };
@@ -24,12 +24,37 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{Inspector, Part};
-use crate::cluster::{Propagation, Write};
+use crate::cluster::{Namespace, Propagation, Write};
 
 /// Each replica costs requests and memory here, and no StatefulSet that works comes near it.
 const MOST_REPLICAS: u32 = 10_000;
 
+/// The pods that earlier sets have left to the bundle's new ones. These would scale away any that the cache has missed.
+pub(super) async fn orphans(
+    home: Namespace<'_>,
+    bundle: &Bundle,
+    live: &HashMap<ObjectId, Value>,
+) -> Result<HashMap<String, Pods>, Snag> {
+    let new = bundle.manifests.iter().filter(|it| it.id().is_stateful_set() && !live.contains_key(it.id()));
+    let new: Vec<Set> = new.map(|manifest| Set::of(&manifest.value())).collect();
+    if new.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let mut pods = match home.pods(&shared_labels(&new)).await {
+        // The selector is malformed, which the set's dry run says better.
+        Err(error) if error.code == 400 => HashMap::new(),
+        pods => pods?,
+    };
+    Ok(new.iter().filter_map(|set| pods.remove_entry(&set.name)).collect())
+}
+
 impl Inspector<'_> {
+    pub(super) fn pods_of(&self, set: &str) -> Pods {
+        let mut pods = self.agent.cache.pods(&self.workload.namespace, set);
+        pods.extend(self.orphans.get(set).cloned().unwrap_or_default());
+        pods
+    }
+
     pub(super) fn services(&self) -> Vec<Service> {
         let selector = |service: &Value| service.labels("/spec/selector");
         let service = |it: &Manifest| Service {
@@ -42,15 +67,11 @@ impl Inspector<'_> {
 
     pub(super) async fn set(&self, manifest: &Manifest, services: &[Service]) -> Result<Part, Snag> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
-        let mut pods = self.agent.cache.pods(&self.workload.namespace, &id.name);
+        let pods = self.pods_of(&id.name);
         let mut object = desired(manifest, live, self.intent);
-        if live.is_none() && self.namespace_exists && object.text(WHEN_SCALED) == Some("Delete") {
-            // The new set would scale away a pod that the cache has missed, and its claims with it.
-            pods.extend(self.home.pods(&Default::default()).await?.remove(&id.name).unwrap_or_default());
-        }
         if object.at("/spec/replicas").is_null() {
             let remembered = self.request.journal.sizes.get(&id.name).copied();
-            object.put("/spec/replicas", remembered.unwrap_or(1).max(live_replicas(None, &Set::of(&object), &pods)));
+            object.put("/spec/replicas", remembered.unwrap_or(1).max(live_replicas(None, &object, &pods)));
         }
         if Set::of(&object).replicas() > MOST_REPLICAS {
             let message = format!("a set may have at most {MOST_REPLICAS} replicas");
@@ -92,7 +113,6 @@ impl Inspector<'_> {
             self.try_new_claims(&next, &claims).await?;
         }
 
-        let starts_pods = finding.restarts > 0 || finding.replicas > pods.len() as u32 && finding.differs();
         object.put("/spec/replicas", finding.live_replicas);
         let mut part = Part {
             body: Some(Manifest::new(&object)?),
@@ -107,7 +127,7 @@ impl Inspector<'_> {
                 restarts: assessment.evicts,
             }),
             demand: assessment.demand,
-            starts_pods: starts_pods.then_some(next),
+            starts_pods: assessment.starts_pods.then_some(next),
             ..Part::default()
         };
         part.findings.sets.push(finding);

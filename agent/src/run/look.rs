@@ -7,7 +7,7 @@ use ballast_core::{
     id::ObjectId,
     member::{
         snag::Snag,
-        view::{Running, Set},
+        view::{self, Running, Set},
     },
     outcome::WaitReason,
     selector::Labels,
@@ -114,7 +114,5 @@ pub fn outdated(set: &ObjectId) -> Snag {
 }
 
 fn shared_labels(sets: &[Running]) -> Labels {
-    let mut shared = sets.first().map(|first| first.set.selector.match_labels.clone()).unwrap_or_default();
-    shared.retain(|key, value| sets.iter().all(|it| it.set.selector.match_labels.get(key) == Some(value)));
-    shared
+    view::shared_labels(sets.iter().map(|running| &*running.set))
 }

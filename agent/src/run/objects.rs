@@ -7,7 +7,7 @@ use ballast_core::{
     findings::Binding,
     id::ObjectId,
     member::{
-        assess::WHEN_SCALED,
+        assess::destroys_claims,
         json::Object,
         marks, needs, ownership, roll, secrets,
         snag::{ApiError, Snag},
@@ -126,19 +126,20 @@ impl Executor<'_> {
         if self.run.inspection.unproven.contains(id) {
             can_start(self.home(), id, object).await?;
         }
-        let destroys = id.is_stateful_set() && object.text(WHEN_SCALED) == Some("Delete");
-        if destroys && self.run.inspection.versions.contains_key(id) { self.scaled_down(id).await } else { Ok(()) }
+        if id.is_stateful_set() && destroys_claims(object) && self.run.inspection.versions.contains_key(id) {
+            self.scaled_down(id, Set::of(object).replicas()).await?;
+        }
+        Ok(())
     }
 
     /// Under a new `Delete` policy, the claims of a pod that is still being scaled away would go with it. The cache
     /// may not show that pod.
-    pub(super) async fn scaled_down(&self, id: &ObjectId) -> Result<(), Snag> {
+    pub(super) async fn scaled_down(&self, id: &ObjectId, replicas: u32) -> Result<(), Snag> {
         let live = self.unchanged(id).await?;
-        if live.text(WHEN_SCALED) == Some("Delete") {
+        if destroys_claims(&live) {
             return Ok(());
         }
-        let running = self.home().running(Set::of(&live)).await?;
-        roll::scaled_down(&running.set, &running.pods)
+        roll::scaled_down(&self.home().running(Set::of(&live)).await?, replicas)
     }
 
     pub(super) fn created(&mut self, id: &ObjectId, reply: Result<Value, ApiError>) -> Result<(), Snag> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ballast_core::{
     id::{Digest, ObjectId, Uid},
     member::{
-        assess::WHEN_SCALED,
+        assess::{WHEN_SCALED, destroys_claims},
         health::{self, after},
         json::Object,
         roll::{self, Move, Rules},
@@ -101,8 +101,8 @@ impl Executor<'_> {
         let id = ObjectId::stateful_set(set);
         match self.decide(shard, set, &BTreeSet::new(), &decision).await? {
             // The pods are gone and their claims are not, so the manifest's own policy can do no harm now.
-            Move::Done if keep_claims && self.body(&id).is_ok_and(|body| body.text(WHEN_SCALED) == Some("Delete")) => {
-                self.scaled_down(&id).await?;
+            Move::Done if keep_claims && self.body(&id).is_ok_and(|body| destroys_claims(&body)) => {
+                self.scaled_down(&id, replicas).await?;
                 self.resize(&id, replicas, false).await
             }
             Move::Done => Ok(()),
@@ -167,7 +167,7 @@ impl Executor<'_> {
         let listed = self.run.inspection.bodies.contains_key(id);
         let mut object = if listed { self.body(id)? } else { json!({}) };
         object.put("/spec/replicas", replicas);
-        if keep_claims && (!listed || object.text(WHEN_SCALED) == Some("Delete")) {
+        if keep_claims && (!listed || destroys_claims(&object)) {
             object.put(WHEN_SCALED, "Retain");
         }
         self.update(id, object, !listed).await.map(drop)

@@ -153,9 +153,7 @@ impl Target {
         let inspection =
             inspect(&self.agent, Request { journal, attempt: &change.attempt, aim, policy: &change.policy }).await;
         // A pod that the change has broken must not go unnoticed while the inspection waits for something else.
-        if matches!(&inspection, Err(Snag::Wait(wait, _)) if wait.reason != WaitReason::Held)
-            && !change.is_rolling_back()
-        {
+        if inspection.as_ref().is_err_and(health::judges_during) && !change.is_rolling_back() {
             for running in set_names(&change.bundle).filter_map(|name| self.agent.cache.running(&self.workload, name)) {
                 health::judge(&running, change.trial(now))?;
             }

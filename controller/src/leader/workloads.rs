@@ -168,7 +168,7 @@ impl Leader {
                 leader.fleet.add_revision(&key, &uid, stored);
             }
             Err(error) => {
-                let (why, refused) = (api::describe(&error), api::is(&error, |it| (400..429).contains(&it.code)));
+                let (why, refused) = (api::describe(&error), is_refusal(&error));
                 tracing::warn!(workload = %key, "cannot store a revision yet: {why}");
                 if refused {
                     leader.fleet.revision_refused(&key, &uid, &why);
@@ -231,6 +231,10 @@ pub(crate) fn hub_secret(secret: &Secret) -> HubSecret {
 }
 
 /// Gives what is stored under the snapshot's number, which is another's if an earlier write got there first.
+fn is_refusal(error: &anyhow::Error) -> bool {
+    api::is(error, |status| (400..429).contains(&status.code) && !status.is_already_exists())
+}
+
 async fn store(
     client: Client,
     key: &WorkloadKey,
@@ -252,9 +256,14 @@ async fn store(
         api::call_unless(Status::is_already_exists, secrets.create(&params, &secret)).await?;
     }
     let (api, revision) = (Api::namespaced(client, &key.namespace), revisions::encode(key, uid, snapshot));
-    let stored = match api::call_unless(Status::is_already_exists, api.create(&params, &revision)).await? {
-        Some(stored) => stored,
-        None => api::call(api.get(&revision.name_any())).await?,
+    let stored = match api::call(api.create(&params, &revision)).await {
+        Ok(stored) => stored,
+        Err(error) if is_refusal(&error) => return Err(error),
+        // It was there already, or may have landed unanswered. The next leader would find it, so this one must.
+        Err(error) => {
+            let name = revision.name_any();
+            api::persist("read a revision back", || api::call(api.get_opt(&name))).await.ok_or(error)?
+        }
     };
     tracing::info!("stored a revision");
     // Read back, so that this leader deploys exactly what the next one will.

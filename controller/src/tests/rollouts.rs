@@ -6,7 +6,7 @@ use ballast_core::{
     outcome::Outcome,
     spec::{Action, ActionResult, ActionSpec},
 };
-use ballast_lab::eventually;
+use ballast_lab::{ApiProxy, Fault, eventually};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api,
@@ -97,4 +97,20 @@ async fn a_secrets_edit_is_rolled_out_and_back_and_then_the_workload_is_let_go()
     eventually("the workload to go", || async { Ok(site.workloads().get_opt("db").await?.is_none().then_some(())) })
         .await
         .unwrap();
+}
+
+#[tokio::test]
+async fn a_revision_that_was_stored_without_a_reply_is_read_back() {
+    let (site, first) = Site::start().await;
+    first.stop().await;
+    let proxy = ApiProxy::start(site.lab.cluster("hub")).await.unwrap();
+    proxy.set_rule(|it| match it.is_real_write() && it.path.ends_with("/controllerrevisions") {
+        true => Fault::LoseReply,
+        false => Fault::Pass,
+    });
+    let replica = site.replica_through(proxy.kubeconfig(), &[]).await;
+    replica.leads().await;
+    site.apply("db", "v1", &json!({})).await;
+    let revised = || async { Ok(site.workloads().get("db").await?.status.filter(|status| status.revision == 1)) };
+    eventually("the revision", revised).await.unwrap();
 }

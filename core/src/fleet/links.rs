@@ -1,7 +1,7 @@
 //! What agents say, and what becomes of their permits.
 
 use super::{
-    Fleet,
+    Effect, Fleet,
     gates::Gate,
     ledger::Permit,
     refresh::REMOVAL_RETRIES,
@@ -18,7 +18,12 @@ pub(super) struct Link {
     pub synced: bool,
     pub capacity: usize,
     pub version: String,
+    /// How many reports of unknown workloads have been answered.
+    strays: usize,
 }
+
+/// Each answer takes room until it is sent, and an agent can make up any number of names.
+const MOST_STRAYS: usize = 100;
 
 impl Fleet {
     /// Takes note of the highest epoch that an agent has seen. If that is above this leader's, a ledger with a higher
@@ -34,7 +39,7 @@ impl Fleet {
 
     /// Replaces any earlier link. Assignments are sent again once the agent has synced.
     pub fn connect(&mut self, name: &ClusterName, capacity: usize, version: String) {
-        self.set_link(name, Some(Link { synced: false, capacity: capacity.max(1), version }));
+        self.set_link(name, Some(Link { synced: false, capacity: capacity.max(1), version, strays: 0 }));
     }
 
     /// Frees nothing.
@@ -78,11 +83,19 @@ impl Fleet {
         }
     }
 
-    /// A report of a workload that the hub knows nothing about is dropped: absence asks for nothing.
+    /// A report of a workload that the hub knows nothing about is dropped: absence asks for nothing. But if it has never
+    /// run there, the agent is told to forget it, or would go on inspecting what an earlier leader assigned.
     pub fn report(&mut self, name: &ClusterName, mut report: Report) {
         self.books.doubtful |= self.is_warming_up() && report.answered > Some(self.books.inherited);
-        let cluster = self.clusters.get_mut(name).filter(|cluster| cluster.link.is_some());
-        let (Some(cluster), Some(&id)) = (cluster, self.ids.get(&report.workload)) else { return };
+        let Some(cluster) = self.clusters.get_mut(name) else { return };
+        let Some(link) = &mut cluster.link else { return };
+        let Some(&id) = self.ids.get(&report.workload) else {
+            if report.last_good.is_none() && report.hold.is_none() && link.strays < MOST_STRAYS {
+                link.strays += 1;
+                self.effects.push(Effect::Forget(name.clone(), report.workload));
+            }
+            return;
+        };
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         cluster.workloads.insert(id);
         let unwanted = workload.life == Life::Gone

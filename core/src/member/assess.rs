@@ -8,7 +8,7 @@ use super::{
     diff::{REQUESTED_SIZE, requested_size},
     json::Object,
     quota::Demand,
-    view::{Pods, Running, Set, binding},
+    view::{Pod, Pods, Running, Set, binding},
 };
 use crate::{
     findings::{Growth, SetChange, SetFinding},
@@ -50,21 +50,33 @@ pub struct Assessment {
     pub finding: SetFinding,
     /// Some pod that is Ready now will be evicted.
     pub evicts: bool,
+    /// Some pod will be made from the new template.
+    pub starts_pods: bool,
     pub demand: Demand,
     pub notes: Vec<String>,
 }
 
 /// How many pods a set has; or, if it is gone, how many it left behind.
-pub fn live_replicas(live: Option<&Value>, next: &Set, pods: &Pods) -> u32 {
-    let left_behind = || pods.keys().next_back().map_or(0, |highest| (highest + 1).saturating_sub(next.ordinals.start));
-    live.map_or_else(left_behind, |live| Set::of(live).replicas())
+pub fn live_replicas(live: Option<&Value>, next: &Value, pods: &Pods) -> u32 {
+    let first = next.count("/spec/ordinals/start").unwrap_or(0);
+    let reach = |highest: Option<&u32>| highest.map_or(0, |highest| (highest + 1).saturating_sub(first));
+    let Some(live) = live else { return reach(pods.keys().next_back()) };
+    // A pod that has yet to be scaled away would take its claims along under the new policy. Waiting for it to go may
+    // be in vain, since Kubernetes keeps it while a lower pod is down. So it counts, and is scaled away once more.
+    let endangered = |pod: &Pod| !pod.terminating && destroys_claims(next) && !destroys_claims(live);
+    Set::of(live).replicas().max(reach(pods.iter().rfind(|(_, pod)| endangered(pod)).map(|(ordinal, _)| ordinal)))
+}
+
+/// Whether the claims of a pod that is scaled away go with it.
+pub fn destroys_claims(set: &Value) -> bool {
+    set.text(WHEN_SCALED) == Some("Delete")
 }
 
 pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
     let Evidence { live, next, pods, claims, .. } = evidence;
     let new = Set::of(next);
     let old = live.map(Set::of);
-    let (had, wanted) = (live_replicas(live, &new, pods), new.replicas());
+    let (had, wanted) = (live_replicas(live, next, pods), new.replicas());
     let first = new.ordinals.start;
     let mut finding = SetFinding {
         name: new.name.clone(),
@@ -100,7 +112,7 @@ pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
             dropped.flat_map(|it| old.ordinals.clone().map(|ordinal| old.claim(it, ordinal))).collect();
         finding.unready = !Running { set: old.into(), pods: pods.clone() }.is_available();
     }
-    if live.into_iter().chain([next]).any(|set| set.text(WHEN_SCALED) == Some("Delete")) {
+    if live.into_iter().chain([next]).any(destroys_claims) {
         finding.doomed_claims = new.claims(first + wanted..first + had);
     }
 
@@ -133,7 +145,9 @@ pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
         }
     }
     let evicts = !new.manual && restarting().any(|(_, pod)| pod.is_up());
-    Ok(Assessment { finding, evicts, demand, notes })
+    let mut ordinals = first..first + had.max(wanted);
+    let starts_pods = finding.restarts > 0 || finding.differs() && ordinals.any(|it| !pods.contains_key(&it));
+    Ok(Assessment { finding, evicts, starts_pods, demand, notes })
 }
 
 /// The new labels that the set's selector, or a Service in front of it, will ask of the pods that run now.

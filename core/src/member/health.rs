@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::view::{Pod, Running};
+use super::{
+    snag::Snag,
+    view::{Pod, Running},
+};
 use crate::{
     id::{ObjectId, Uid},
     outcome::{Failure, FailureReason, Wait, WaitReason},
@@ -71,6 +74,12 @@ pub fn judge(running: &Running, trial: Trial) -> Result<Option<Timestamp>, Failu
         next = next.into_iter().chain([deadline]).min();
     }
     Ok(next)
+}
+
+/// Whether a change's pods are judged all the same, while its inspection has come to this. Not while Kubernetes has
+/// yet to see a write to a set: the watch may still show the template from before.
+pub fn judges_during(snag: &Snag) -> bool {
+    matches!(snag, Snag::Wait(wait, _) if !matches!(wait.reason, WaitReason::Held | WaitReason::Progressing))
 }
 
 pub fn timed_out(what: &str, trial: Trial) -> Failure {

@@ -58,7 +58,12 @@ pub trait Object {
 
 impl Object for Value {
     fn at(&self, pointer: &str) -> &Value {
-        self.pointer(pointer).unwrap_or(&Value::Null)
+        // `Value::pointer` allocates for each step, to undo escapes and read indexes that few pointers have.
+        let is_plain = pointer.bytes().all(|byte| byte == b'/' || byte.is_ascii_alphabetic());
+        match pointer.strip_prefix('/').filter(|_| is_plain) {
+            Some(keys) => keys.split('/').fold(self, |value, key| &value[key]),
+            None => self.pointer(pointer).unwrap_or(&Value::Null),
+        }
     }
 
     fn put(&mut self, pointer: &str, value: impl Into<Value>) {

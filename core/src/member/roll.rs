@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{
     journal::{Change, Journal},
     snag::Snag,
-    view::{Pod, Pods, Running, Set},
+    view::{Pod, Running},
 };
 use crate::{
     id::{ObjectId, Uid},
@@ -118,20 +118,25 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
         return unless_braked(Move::Delete(pod), rules);
     }
     if current == replicas {
-        return target.condemned().next().map_or(Ok(Move::Done), |pod| Err(terminating(pod).until_change()));
+        return match target.condemned().next() {
+            Some(_) => steady(std::slice::from_ref(target), rules).map(|()| Move::Done),
+            None => Ok(Move::Done),
+        };
     }
     steady(shard, rules)?;
     unless_braked(Move::Resize { replicas: current - 1, stopping: highest.cloned() }, rules)
 }
 
-/// Passes if no pod is left above the set's count, and Kubernetes is about to make none.
-pub fn scaled_down(set: &Set, pods: &Pods) -> Result<(), Snag> {
-    let wait = match pods.range(set.ordinals.end..).next() {
-        Some((_, pod)) => terminating(pod),
-        None if set.observed => return Ok(()),
-        None => unobserved(set.id()),
-    };
-    Err(wait.with_backoff())
+/// Passes if no pod is left above this count, and Kubernetes is about to make none.
+pub fn scaled_down(Running { set, pods }: &Running, replicas: u32) -> Result<(), Snag> {
+    let above = pods.range(set.ordinals.start + replicas..).map(|(_, pod)| pod);
+    match above.min_by_key(|pod| pod.terminating) {
+        Some(pod) if pod.terminating => Err(terminating(pod).with_backoff()),
+        // It may never go, and the inspection did not count it.
+        Some(_) => Err(Snag::Moved(set.id())),
+        None if set.observed => Ok(()),
+        None => Err(unobserved(set.id()).with_backoff()),
+    }
 }
 
 /// Passes if every pod exists and has been Ready for `minReadySeconds`, and none is on its way out.
@@ -140,9 +145,6 @@ pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
     for running in sets {
         let set = &running.set;
         observed(running)?;
-        if let Some(pod) = running.condemned().next() {
-            return Err(terminating(pod).until_change());
-        }
         for (ordinal, pod) in running.slots() {
             let Some(pod) = pod else {
                 let pod = ObjectId::core("Pod", &format!("{}-{ordinal}", set.name));
@@ -162,6 +164,10 @@ pub fn steady(sets: &[Running], rules: Rules) -> Result<(), Snag> {
                     return Err(progressing("it has not been Ready for minReadySeconds yet").until(available));
                 }
             }
+        }
+        // Last, since Kubernetes keeps such a pod while a lower one is down.
+        if let Some(pod) = running.condemned().next() {
+            return Err(terminating(pod).until_change());
         }
     }
     Ok(())

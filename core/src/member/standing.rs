@@ -88,15 +88,16 @@ impl<I> Standing<'_, I> {
     fn availability(&self) -> Availability {
         let Some(sight) = self.sight else { return Availability::Unknown };
         let Journal { last_good, change, .. } = self.journal;
+        // No watch shows a set that is not Ballast's, or is no longer. It may be running all the same.
+        let found = self.preflight.and_then(Preflight::findings).into_iter().flat_map(|it| &it.sets);
+        let found = found.filter(|set| set.live.is_some());
+        let is_available = |name: &str| match sight(name) {
+            Some(running) => running.is_available(),
+            None => found.clone().any(|set| set.name == name && set.adopt && !set.unready),
+        };
         let unready = match last_good.as_ref().map(|good| &good.bundle).or(change.as_ref().map(|it| &it.bundle)) {
-            Some(bundle) => {
-                Some(!journal::set_names(bundle).all(|name| sight(name).is_some_and(|it| it.is_available())))
-            }
-            // Not Ballast's yet, but perhaps running, and about to be adopted.
-            None => {
-                let sets = self.preflight.and_then(Preflight::findings).into_iter().flat_map(|it| &it.sets);
-                sets.filter(|set| set.live.is_some()).map(|set| set.unready).max()
-            }
+            Some(bundle) => Some(!journal::set_names(bundle).all(is_available)),
+            None => found.clone().map(|set| set.unready).max(),
         };
         match unready {
             None => Availability::Absent,

@@ -7,20 +7,23 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 use super::{
+    assess::{Evidence, assess},
     disruption::{self, Group},
     journal::{Journal, Start},
     json::Object,
     ownership, permit,
+    preflight::{Preflight, Verdict},
     quota::Demand,
     roll::{self, GRACE, Move, Rules},
-    snag::{ApiCause, ApiError, Snag},
+    snag::{ApiCause, ApiError, Recheck, Snag},
+    standing::Standing,
     view::{Pod, Running, Set},
 };
 use crate::{
-    bundle::Bundle,
+    bundle::{Bundle, Manifest},
     findings::{Binding, Dropped, Findings, Purpose, SetChange, SetFinding},
     id::{Attempt, ObjectId, PermitId, WorkloadKey},
-    link::{Assignment, DeletionPolicy, Goal, Grant, Hold, Policy, Shards},
+    link::{Assignment, Availability, DeletionPolicy, Goal, Grant, Hold, Policy, Shards},
     outcome::{FailureReason, WaitReason},
     plan::{Step, plan},
 };
@@ -349,4 +352,64 @@ fn adoption_takes_an_installers_fields_and_leaves_an_autoscalers() {
     let managers = patch.items("/metadata/managedFields");
     assert_eq!(managers.iter().map(|it| &it["manager"]).collect::<Vec<_>>(), ["autoscaler", "ballast"]);
     assert_eq!(managers[1]["fieldsV1"], json!({"f:spec": {"f:template": {}, "f:serviceName": {}}}));
+}
+
+#[test]
+fn a_down_pod_is_looked_at_again_though_a_higher_one_has_yet_to_be_scaled_away() {
+    let set =
+        Set { name: "db".into(), observed: true, update_revision: "new".into(), ordinals: 0..1, ..Set::default() };
+    let pods =
+        [(0, false), (1, true)].map(|(it, ready)| (it, Pod { since: START, ..pod(&set, it, false, ready) }.into()));
+    let shard = [Running { set: set.into(), pods: pods.into() }];
+    let Err(Snag::Wait(wait, Recheck::At(time))) = decide(START, |rules| roll::scale(&shard, &shard[0], 1, rules))
+    else {
+        panic!("no watch would end this wait");
+    };
+    assert_eq!(wait.object, "Pod/db-0");
+    assert!(matches!(decide(time, |rules| roll::scale(&shard, &shard[0], 1, rules)), Ok(Move::Delete(_))));
+}
+
+#[test]
+fn a_set_starts_a_pod_for_each_gap_among_those_that_it_finds() {
+    let next = json!({"metadata": {"name": "db"}, "spec": {"replicas": 1}});
+    let pods = [(1, pod(&Set::of(&next), 1, true, true).into())].into();
+    let (live, next, change) = (None, &next, SetChange::Create);
+    let evidence =
+        Evidence { live, next, change, adopt: false, pods: &pods, claims: None, services: &[], shard_label: None };
+    assert!(assess(evidence).unwrap().starts_pods);
+}
+
+#[test]
+fn a_set_that_was_handed_back_before_a_crash_is_as_available_as_its_pods() {
+    let set = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"}});
+    let bundle = Arc::new(Bundle { manifests: vec![Manifest::new(&set).unwrap().into()], ..Bundle::default() });
+    let mut journal = Journal::new(WorkloadKey::new("data", "db"));
+    journal.settle(Attempt::default(), bundle.clone());
+    let assignment = Arc::new(Assignment {
+        workload: journal.workload.clone(),
+        attempt: Attempt::default(),
+        goal: Goal::Run(bundle),
+        policy: Arc::default(),
+        paused: false,
+        approved: false,
+        grant: None,
+        traceparent: String::new(),
+    });
+    for (unready, availability) in [(false, Availability::Available), (true, Availability::Unavailable)] {
+        let findings =
+            Findings { sets: vec![SetFinding { adopt: true, unready, ..updated("db") }], ..Findings::default() };
+        let preflight =
+            Preflight::new(assignment.clone(), Verdict::Asking(findings.into(), ().into()), START, |_| None);
+        let standing = Standing {
+            journal: &journal,
+            assignment: Some(&assignment),
+            answered: None,
+            preflight: Some(&preflight),
+            wait: None,
+            obstacle: None,
+            sight: Some(&|_| None),
+            notes: &[],
+        };
+        assert_eq!(standing.report().availability, availability);
+    }
 }

@@ -144,6 +144,14 @@ impl Set {
     }
 }
 
+/// The labels that the pods of all these sets have.
+pub fn shared_labels<'a>(sets: impl IntoIterator<Item = &'a Set>) -> Labels {
+    let mut selectors = sets.into_iter().map(|set| &set.selector.match_labels);
+    let mut shared = selectors.next().cloned().unwrap_or_default();
+    selectors.for_each(|labels| shared.retain(|key, value| labels.get(key) == Some(value)));
+    shared
+}
+
 /// The update strategy that a set has when Ballast does not run it.
 pub fn own_strategy(set: &Value) -> Value {
     let noted = set.annotation(marks::STRATEGY).and_then(|json| serde_json::from_str(json).ok());

@@ -219,15 +219,13 @@ impl Leader {
                 (self.epoch, self.writing_ledger) = (epoch, false);
                 self.fleet.ledger_stored();
             }
+            // Here it is the request that is lost. After a lost reply, it reads the revision back.
+            Job::Revision(place, uid, _) if reply_lost => self.fleet.revise_again(&hub.keys[place], &uid),
             Job::Revision(place, uid, snapshot) => {
                 env.note_write(&self.name, format_args!("stores revision {} of {uid}", snapshot.number));
                 let stored = hub.revision(&uid, snapshot.number).cloned();
                 hub.revisions.extend(stored.is_none().then(|| (uid.clone(), snapshot.clone())));
-                if reply_lost {
-                    self.fleet.revise_again(&hub.keys[place], &uid);
-                } else {
-                    self.jobs.push(Job::RevisionStored(place, uid, stored.unwrap_or(snapshot)));
-                }
+                self.jobs.push(Job::RevisionStored(place, uid, stored.unwrap_or(snapshot)));
             }
             Job::RevisionStored(place, uid, it) => {
                 self.fleet.add_revision(&hub.keys[place], &uid, Snapshot::clone(&it))

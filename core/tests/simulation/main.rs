@@ -18,7 +18,7 @@ mod site;
 mod story;
 mod world;
 
-use std::{ops::Range, panic::catch_unwind, thread};
+use std::{panic::catch_unwind, thread};
 
 use bugs::Bug;
 use promises::{Broken, Promise};
@@ -42,24 +42,19 @@ fn run(seed: u64, tracing: bool) -> Result<usize, String> {
 
 #[test]
 fn every_promise_holds_under_faults_and_every_run_converges() {
-    let replay = setting("BALLAST_SEED");
-    let seeds: Range<u64> = replay.map_or(0..setting("BALLAST_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
+    let replay = setting("BALLAST_SEED").filter(|_| setting("BALLAST_SEEDS").is_none());
+    let first = setting("BALLAST_SEED").unwrap_or(0);
+    let seeds = first..first + setting("BALLAST_SEEDS").unwrap_or(if replay.is_some() { 1 } else { SEEDS });
     let width = thread::available_parallelism().unwrap().get();
     let runs: Vec<_> = thread::scope(|scope| {
         let share = |first| {
-            let seeds = seeds.clone().skip(first).step_by(width);
-            scope.spawn(move || seeds.map(|seed| run(seed, replay.is_some())).collect::<Vec<_>>())
+            let runs = seeds.clone().skip(first).step_by(width).map(|seed| run(seed, replay.is_some()));
+            scope.spawn(|| runs.map(|run| run.map_err(|why| println!("{why}")).ok()).collect::<Vec<_>>())
         };
         let threads: Vec<_> = (0..width).map(share).collect();
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    let broken: Vec<_> = runs.iter().filter_map(|run| run.as_ref().err().map(String::as_str)).collect();
-    assert!(
-        broken.is_empty(),
-        "{} runs failed, among them:\n{}",
-        broken.len(),
-        broken[..broken.len().min(40)].join("\n")
-    );
+    assert_eq!(runs.iter().filter(|run| run.is_none()).count(), 0, "runs failed");
     println!("{} seeds, {} steps", runs.len(), runs.iter().flatten().sum::<usize>());
 }
 

@@ -268,6 +268,13 @@ impl Story {
             self.world.hub.budget.iter_mut().for_each(|budget| budget["maxUnavailable"] = Value::Null);
             self.world.referee.limits.unavailable = None;
             self.announce();
+        } else if workload.spec.image == MENDED
+            && !self.frame.rollout.stages.is_empty()
+            && self.waits_for_a_lost_pod(place)
+        {
+            // A cluster of a later stage holds the permit that the canary needs, and only the new revision can free it.
+            self.frame.rollout.stages.clear();
+            self.apply(place);
         } else {
             return false;
         }
@@ -284,9 +291,11 @@ impl Story {
         let says = |reason| self.status(place).is_some_and(|it| it.attention.iter().any(|it| it.reason == reason));
         let is_so = |site: &Site| {
             let pods = || site.namespace.pods.iter().flatten();
-            let back = site.journal.as_ref().filter(|it| it.active().is_some_and(|change| change.is_rolling_back()));
-            let aim =
-                back.and_then(|it| spec_of(&it.last_good.as_ref()?.bundle.manifests)).unwrap_or(self.specs[place]);
+            let aim = site.journal.as_ref().and_then(|journal| match journal.active()? {
+                change if change.is_rolling_back() => spec_of(&journal.last_good.as_ref()?.bundle.manifests),
+                change => spec_of(&change.bundle.manifests),
+            });
+            let aim = aim.unwrap_or(self.specs[place]);
             let adds_volume = pods().any(|pod| pod.volumes < aim.fixed.templates);
             let inherited = site.journal.as_ref().and_then(|it| it.active()).is_some_and(|change| !change.recovering);
             let broken = pods().any(|pod| !matches!(pod.image, Image::Good(_)));

@@ -242,6 +242,17 @@ fn a_hub_that_has_lost_everything_tells_agents_nothing() {
 }
 
 #[test]
+fn an_agent_forgets_a_workload_that_never_ran_there_and_went_while_it_was_away() {
+    let mut world = World::new(&["a", "b"]);
+    world.apply("db", "v1", &json!({}));
+    assert!(world.member("db", "b").assignment.is_some());
+    world.workloads.clear();
+    world.ledger = None;
+    world.fail_over();
+    assert!(world.member("db", "a").assignment.is_some() && world.member("db", "b").assignment.is_none());
+}
+
+#[test]
 fn an_invalid_spec_stalls_and_lets_go_of_nothing() {
     let mut world = installed(&json!({}));
     world.apply("db", "v2", &json!({"clusters": {"matchLabel": {}}}));

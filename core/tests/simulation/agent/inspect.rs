@@ -7,10 +7,11 @@ use ballast_core::{
     findings::{Dropped, Findings, Purpose, SetChange, SetFinding},
     id::Attempt,
     member::{
-        assess::{Evidence, assess},
+        assess::{Assessment, Evidence, assess},
         diff::immutable_fields,
         journal::Journal,
         snag::Snag,
+        view::Pods,
     },
     outcome::{FailureReason, WaitReason},
 };
@@ -50,17 +51,19 @@ pub async fn inspect(api: &Api, journal: &Journal, attempt: &Attempt, aim: Aim<'
     if live.is_some_and(|set| set.deleting.is_some()) {
         return Err(WaitReason::Terminating.because("it is being deleted").on(db()).with_backoff());
     }
+    let mut pods = api.cached_pods();
+    pods.extend(live.is_none().then(|| api.site().fresh_pods()).unwrap_or_default());
     let same_revision = |good: &Attempt| good.is_of_revision(attempt);
     let purpose = match (aim, &journal.last_good) {
         (Aim::RollBackTo(_), _) => Purpose::Rollback,
-        (_, None) if live.is_none() && api.cached_pods().is_empty() => Purpose::Install,
+        (_, None) if live.is_none() && pods.is_empty() => Purpose::Install,
         (_, Some(good)) if good.attempt.as_ref().is_some_and(same_revision) && journal.has_settled(bundle) => {
             Purpose::Repair
         }
         _ => Purpose::Update,
     };
     let spec = spec_of(&bundle.manifests).unwrap();
-    let set = inspect_set(api, &namespace, spec)?;
+    let set = inspect_set(api, &namespace, spec, &pods)?;
     Ok(Inspection {
         bundle: bundle.clone(),
         found: live.filter(|_| journal.inventory.is_empty()).map(|live| bundle_of(&live.spec)).unwrap_or_default(),
@@ -76,7 +79,7 @@ fn dropped(set: &Set) -> Dropped {
     Dropped { object: db(), live: binding(set), keep: false, claims, deletes_claims: set.spec.delete_when_deleted }
 }
 
-fn inspect_set(api: &Api, namespace: &Namespace, spec: Spec) -> Result<SetFinding, Snag> {
+fn inspect_set(api: &Api, namespace: &Namespace, spec: Spec, pods: &Pods) -> Result<SetFinding, Snag> {
     let adopt = namespace.set.is_some_and(|set| set.owner == Owner::Released);
     let try_create = || Namespace::default().create(spec, Owner::Ballast, 0).map_err(|refusal| error(Some(refusal)));
     let change = match namespace.set {
@@ -96,10 +99,6 @@ fn inspect_set(api: &Api, namespace: &Namespace, spec: Spec) -> Result<SetFindin
         },
     };
 
-    let mut pods = api.cached_pods();
-    if namespace.set.is_none() && spec.delete_when_scaled {
-        pods.extend(api.site().fresh_pods());
-    }
     let (live, next) = (namespace.set.as_ref().map(set_json), spec.manifest());
     let ordinals = 0..namespace.set.map_or(0, |set| set.spec.replicas).max(spec.replicas);
     let places = ordinals.flat_map(|ordinal| (0..spec.fixed.templates).map(move |template| (ordinal, template)));
@@ -107,9 +106,9 @@ fn inspect_set(api: &Api, namespace: &Namespace, spec: Spec) -> Result<SetFindin
         .filter_map(|(ordinal, template)| Some((claim_name(ordinal, template), api.site().claim(ordinal, template)?)))
         .collect();
     let (live, next, claims) = (live.as_ref(), &next, Some(&claims));
-    let finding =
-        assess(Evidence { live, next, change, adopt, pods: &pods, claims, services: &[], shard_label: None })?.finding;
-    if finding.restarts > 0 || finding.replicas > pods.len() as u32 && finding.differs() {
+    let Assessment { finding, starts_pods, .. } =
+        assess(Evidence { live, next, change, adopt, pods, claims, services: &[], shard_label: None })?;
+    if starts_pods {
         api.dry_run_pod(spec.image)?;
     }
     Ok(finding)

@@ -162,7 +162,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn before_writing(&self) -> Result<(), Snag> {
+    async fn before_writing(&self, replicas: usize) -> Result<(), Snag> {
         if !self.body().delete_when_scaled || self.run.inspection.known.is_none() {
             return Ok(());
         }
@@ -170,12 +170,15 @@ impl Executor<'_> {
         if live.spec.delete_when_scaled {
             Ok(())
         } else {
-            roll::scaled_down(&set_view(&live), &self.api.site().fresh_pods())
+            roll::scaled_down(
+                &Running { set: set_view(&live).into(), pods: self.api.site().fresh_pods() },
+                replicas as u32,
+            )
         }
     }
 
     async fn apply(&mut self) -> Result<(), Snag> {
-        self.before_writing().await?;
+        self.before_writing(self.body().replicas).await?;
         if self.run.inspection.known.is_some() {
             self.update(self.body()).await?;
         } else {
@@ -203,7 +206,7 @@ impl Executor<'_> {
 
     async fn recreate(&mut self) -> Result<(), Snag> {
         if self.journal.recreations.is_empty() {
-            self.before_writing().await?;
+            self.before_writing(self.body().replicas).await?;
             let live = set_json(&self.unchanged().await?);
             let recreation = Recreation::begin(&live, &self.body().manifest(), &self.api.cached_pods(), self.now)?;
             self.journal.recreations.insert("db".into(), recreation);
@@ -267,7 +270,7 @@ impl Executor<'_> {
     async fn scale(&mut self, replicas: u32, keep_claims: bool) -> Result<(), Snag> {
         match self.decide(|shard, target, rules| roll::scale(shard, target, replicas, rules)).await? {
             Move::Done if keep_claims && self.body().delete_when_scaled => {
-                self.before_writing().await?;
+                self.before_writing(replicas as usize).await?;
                 self.resize(replicas, false).await
             }
             next => self.act(next, keep_claims).await,

@@ -280,7 +280,7 @@ impl Target {
             _ => Aim::Run(&change.bundle),
         };
         let inspection = inspect(&self.api, &self.journal, &change.attempt, aim).await;
-        if matches!(inspection, Err(Snag::Wait(..)))
+        if inspection.as_ref().is_err_and(health::judges_during)
             && !change.is_rolling_back()
             && let Some(running) = self.api.cached()
         {
