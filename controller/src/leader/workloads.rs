@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ballast_core::{
     bundle::SecretValue,
     fleet::{HubSecret, HubSecrets, Snapshot, WorkloadInput},
@@ -161,8 +161,8 @@ impl Leader {
         trace::set_parent(&span, &rollout_trace(&uid, revision));
         self.workloads.get(&key).inspect(|tracked| trace::link(&span, &tracked.traceparent));
         let client = self.hub.client();
-        let write = async move { (store(client, &key, &uid, &snapshot, &copies).await, key, uid, copies) };
-        self.write(write.instrument(span), |leader, (result, key, uid, copies)| match result {
+        let write = async move { (store(client, &key, &uid, &snapshot, &copies).await, key, uid, snapshot, copies) };
+        self.write(write.instrument(span), |leader, (result, key, uid, snapshot, copies)| match result {
             Ok(stored) => {
                 copies.into_iter().for_each(|(name, copy)| leader.fleet.set_secret(&key.namespace, &name, Some(copy)));
                 leader.fleet.add_revision(&key, &uid, stored);
@@ -173,7 +173,11 @@ impl Leader {
                 if refused {
                     leader.fleet.revision_refused(&key, &uid, &why);
                 }
-                leader.later(move |leader| leader.fleet.revise_again(&key, &uid));
+                if error.is::<InDoubt>() && !refused {
+                    leader.later(move |leader| leader.store_revision(key, uid, snapshot, copies));
+                } else {
+                    leader.later(move |leader| leader.fleet.revise_again(&key, &uid));
+                }
             }
         });
     }
@@ -231,10 +235,6 @@ pub(crate) fn hub_secret(secret: &Secret) -> HubSecret {
 }
 
 /// Gives what is stored under the snapshot's number, which is another's if an earlier write got there first.
-fn is_refusal(error: &anyhow::Error) -> bool {
-    api::is(error, |status| (400..429).contains(&status.code) && !status.is_already_exists())
-}
-
 async fn store(
     client: Client,
     key: &WorkloadKey,
@@ -260,12 +260,18 @@ async fn store(
         Ok(stored) => stored,
         Err(error) if is_refusal(&error) => return Err(error),
         // It was there already, or may have landed unanswered. The next leader would find it, so this one must.
-        Err(error) => {
-            let name = revision.name_any();
-            api::persist("read a revision back", || api::call(api.get_opt(&name))).await.ok_or(error)?
-        }
+        Err(error) => api::call(api.get_opt(&revision.name_any())).await.context(InDoubt)?.ok_or(error)?,
     };
     tracing::info!("stored a revision");
     // Read back, so that this leader deploys exactly what the next one will.
     revisions::decode(&stored)
 }
+
+fn is_refusal(error: &anyhow::Error) -> bool {
+    api::is(error, |status| (400..429).contains(&status.code) && !status.is_already_exists())
+}
+
+/// A revision may or may not have been stored.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read it back")]
+struct InDoubt;

@@ -8,7 +8,7 @@ use super::{
     diff::{REQUESTED_SIZE, requested_size},
     json::Object,
     quota::Demand,
-    view::{Pod, Pods, Running, Set, binding},
+    view::{Pods, Running, Set, binding},
 };
 use crate::{
     findings::{Growth, SetChange, SetFinding},
@@ -59,12 +59,15 @@ pub struct Assessment {
 /// How many pods a set has; or, if it is gone, how many it left behind.
 pub fn live_replicas(live: Option<&Value>, next: &Value, pods: &Pods) -> u32 {
     let first = next.count("/spec/ordinals/start").unwrap_or(0);
-    let reach = |highest: Option<&u32>| highest.map_or(0, |highest| (highest + 1).saturating_sub(first));
-    let Some(live) = live else { return reach(pods.keys().next_back()) };
-    // A pod that has yet to be scaled away would take its claims along under the new policy. Waiting for it to go may
-    // be in vain, since Kubernetes keeps it while a lower pod is down. So it counts, and is scaled away once more.
-    let endangered = |pod: &Pod| !pod.terminating && destroys_claims(next) && !destroys_claims(live);
-    Set::of(live).replicas().max(reach(pods.iter().rfind(|(_, pod)| endangered(pod)).map(|(ordinal, _)| ordinal)))
+    let reach = |highest: Option<u32>| highest.map_or(0, |highest| (highest + 1).saturating_sub(first));
+    let Some(live) = live else { return reach(pods.keys().next_back().copied()) };
+    let set = Set::of(live);
+    if !destroys_claims(next) || destroys_claims(live) {
+        return set.replicas();
+    }
+    // A pod that has yet to be scaled away would take its claims along under the new policy. One that there is no use in
+    // waiting for is counted, so that it stays or is scaled away with approval.
+    set.replicas().max(reach(Running { set: set.into(), pods: pods.clone() }.stranded()))
 }
 
 /// Whether the claims of a pod that is scaled away go with it.
@@ -145,7 +148,7 @@ pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
         }
     }
     let evicts = !new.manual && restarting().any(|(_, pod)| pod.is_up());
-    let mut ordinals = first..first + had.max(wanted);
+    let mut ordinals = first..first + if finding.change == SetChange::None { wanted } else { had.max(wanted) };
     let starts_pods = finding.restarts > 0 || finding.differs() && ordinals.any(|it| !pods.contains_key(&it));
     Ok(Assessment { finding, evicts, starts_pods, demand, notes })
 }

@@ -40,10 +40,11 @@ impl<I> Preflight<I> {
         pace: impl FnOnce(&Snag) -> Option<Timestamp>,
     ) -> Self {
         let due = match &verdict {
-            // No watch shows a set that is not Ballast's yet, and the hub counts it as unavailable.
+            // No watch shows a set that is not Ballast's yet, and the hub must know whether it is available.
             Verdict::Asking(findings, _) if findings.sets.iter().any(|set| set.adopt && set.unready) => {
                 pace(&WaitReason::PeerUnready.because("a pod is not Ready").with_backoff())
             }
+            Verdict::Asking(findings, _) if findings.sets.iter().any(|set| set.adopt) => Some(made + SHELF_LIFE),
             Verdict::Converged | Verdict::Asking(..) => None,
             Verdict::Stopped(snag) => pace(snag),
         };

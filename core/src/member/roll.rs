@@ -128,12 +128,12 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
 }
 
 /// Passes if no pod is left above this count, and Kubernetes is about to make none.
-pub fn scaled_down(Running { set, pods }: &Running, replicas: u32) -> Result<(), Snag> {
-    let above = pods.range(set.ordinals.start + replicas..).map(|(_, pod)| pod);
-    match above.min_by_key(|pod| pod.terminating) {
-        Some(pod) if pod.terminating => Err(terminating(pod).with_backoff()),
-        // It may never go, and the inspection did not count it.
-        Some(_) => Err(Snag::Moved(set.id())),
+pub fn scaled_down(running: &Running, replicas: u32) -> Result<(), Snag> {
+    let (set, end) = (&running.set, running.set.ordinals.start + replicas);
+    match running.pods.range(end..).next() {
+        // The inspection did not count it.
+        Some(_) if running.stranded() >= Some(end) => Err(Snag::Moved(set.id())),
+        Some((_, pod)) => Err(terminating(pod).with_backoff()),
         None if set.observed => Ok(()),
         None => Err(unobserved(set.id()).with_backoff()),
     }

@@ -195,6 +195,14 @@ impl Running {
         self.pods.range(self.set.ordinals.end..).filter_map(|(ordinal, _)| self.pod(*ordinal))
     }
 
+    /// The highest ordinal that a scale-down may never remove: Kubernetes gets no further than a pod that is down, or
+    /// that lacks a volume.
+    pub fn stranded(&self) -> Option<u32> {
+        let stalled = !self.is_available() || self.members().any(|pod| self.set.lacks_volume(pod));
+        let mut above = self.pods.range(self.set.ordinals.end..).rev().map(|(ordinal, _)| *ordinal);
+        above.find(|ordinal| stalled && self.pod(*ordinal).is_some_and(|pod| !pod.terminating))
+    }
+
     pub fn is_available(&self) -> bool {
         self.slots().all(|(_, pod)| pod.is_some_and(|pod| pod.is_up()))
     }
