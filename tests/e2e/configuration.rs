@@ -233,6 +233,23 @@ async fn a_secret_whose_values_stay_restarts_nothing_however_the_hub_names_it() 
 }
 
 #[tokio::test]
+async fn status_says_why_a_check_has_not_passed_yet() {
+    let case = Case::one("unpassed").await;
+    let db = Workload::db().replicas(1);
+    case.roll_out(&db).await;
+    // The lab's pods have the loopback address. Nothing listens at a port that is only bound.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let port = socket.local_addr().unwrap().port();
+    for (phase, tag) in [("beforeStop", "2"), ("afterStart", "3")] {
+        let hooks = json!([{phase: [{"httpGet": {"port": port, "path": "/"}}]}]);
+        case.apply(&db.clone().image(tag).spec("/hooks", hooks)).await;
+        let why = format!("{phase}[0]: it has not passed yet: Connection refused");
+        case.until(&why, async || case.ballast(&["status", "db"]).await.contains(&why).then_some(())).await;
+    }
+}
+
+#[tokio::test]
 async fn a_job_that_runs_out_of_time_is_stopped() {
     let case = Case::one("slow-job").await;
     let db = Workload::db().replicas(1).with(job("migrate", "pre-upgrade", 0, "unschedulable"));

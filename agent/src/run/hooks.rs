@@ -16,13 +16,13 @@ use ballast_core::{
         snag::Snag,
         view::{Pod, Running, binding},
     },
-    outcome::{Failure, FailureReason, WaitReason},
+    outcome::{Failure, FailureReason, Wait, WaitReason},
     selector::Labels,
 };
 use futures::FutureExt;
 use jiff::Timestamp;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
 use super::{Executor, probe};
 use crate::{Agent, cluster::Write, store::Stored};
@@ -54,17 +54,27 @@ impl Checks {
         }
         sets.into()
     }
+
+    /// In place of a wait for a pod, why its check has not passed.
+    pub fn explain(&self, wait: Wait) -> Wait {
+        let all = self.after_start.values().chain(self.before_stop.values().map(|(_, checking)| checking));
+        let mut told = all.filter_map(|checking| match checking {
+            Checking::Running(_, why) => why.borrow().clone(),
+            Checking::Passed => None,
+        });
+        told.find(|why| why.reason == wait.reason && why.object == wait.object).unwrap_or(wait)
+    }
 }
 
 /// Checks run beside the target's task, since one may take minutes.
 enum Checking {
-    Running(AbortOnDropHandle<Result<(), Failure>>),
+    Running(AbortOnDropHandle<Result<(), Failure>>, watch::Receiver<Option<Wait>>),
     Passed,
 }
 
 impl Checking {
     fn has_passed(&mut self) -> Result<bool, Failure> {
-        if let Self::Running(task) = self
+        if let Self::Running(task, _) = self
             && let Some(result) = task.now_or_never()
         {
             result.unwrap_or_else(|error| Err(FailureReason::HookFailed.because(error.to_string())))?;
@@ -88,16 +98,23 @@ impl<'a> Executor<'a> {
             namespace: self.workload.namespace.clone(),
             pod: pod.clone(),
         };
-        let bell = Arc::clone(self.bell);
+        let (bell, (why, told)) = (Arc::clone(self.bell), watch::channel(None));
         let span = tracing::debug_span!("hook", otel.name = phase, pod = pod.name);
         let checking = async move {
+            // Held, but not entered, or each of a check's hundreds of tries would add a span.
+            let _span = span;
             tokio::time::sleep(delay).await;
-            let result = subject.pass(phase, &checks).await;
+            let tell = |wait| {
+                if why.send_replace(Some(wait)) != *why.borrow() {
+                    bell.rung.notify_one();
+                }
+            };
+            let result = subject.pass(phase, &checks, tell).await;
             // The runtime has one thread, so this task has ended by the time the target's wakes.
             bell.rung.notify_one();
             result
         };
-        Checking::Running(AbortOnDropHandle::new(tokio::spawn(checking.instrument(span))))
+        Checking::Running(AbortOnDropHandle::new(tokio::spawn(checking)), told)
     }
 
     pub(super) async fn check_started_pods(&mut self, sets: &[Running]) -> Result<(), Snag> {

@@ -164,7 +164,7 @@ impl<'a> Executor<'a> {
                     if let Recheck::At(time) = recheck {
                         self.wake_at(time);
                     }
-                    waits.insert(number, Snag::Wait(wait, recheck));
+                    waits.insert(number, Snag::Wait(self.run.checks.explain(wait), recheck));
                 }
                 Err(snag) => return Err(snag),
             }

@@ -11,7 +11,7 @@ use ballast_core::{
         snag::Snag,
         view::{Pod, binding},
     },
-    outcome::{Failure, FailureReason},
+    outcome::{Failure, FailureReason, Wait, WaitReason},
 };
 use http::{Request, header};
 use http_body_util::Empty;
@@ -53,20 +53,30 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// Tries each check, in order, until it passes or times out.
-    pub async fn pass(&self, phase: &str, checks: &[Check]) -> Result<(), Failure> {
+    /// Tries each check, in order, until it passes or times out. `tell` hears why it has not passed yet.
+    pub async fn pass(&self, phase: &str, checks: &[Check], tell: impl Fn(Wait)) -> Result<(), Failure> {
         for (place, check) in checks.iter().enumerate() {
-            let mut last = "it never answered".to_owned();
+            let (field, mut last) = (format!("{phase}[{place}]"), "it has not answered".to_owned());
+            let waits = |why: &str| {
+                tell(
+                    WaitReason::Progressing
+                        .because(format!("it has not passed yet: {why}"))
+                        .on(self.pod.id())
+                        .at(&field),
+                );
+            };
             let tries = async {
+                waits(&last);
                 while let Err(error) = self.probe(&check.probe).await {
                     last = format!("{error:#}");
+                    waits(&last);
                     time::sleep(PAUSE).await;
                 }
             };
             if time::timeout(check.timeout, tries).await.is_err() {
                 let failure =
                     FailureReason::HookFailed.because(format!("it did not pass within {:?}: {last}", check.timeout));
-                return Err(failure.on(self.pod.id()).at(format!("{phase}[{place}]")));
+                return Err(failure.on(self.pod.id()).at(field));
             }
         }
         Ok(())
@@ -91,8 +101,11 @@ impl Subject {
     /// The command's output is thrown away: it may hold secrets, and status is widely readable.
     async fn exec(&self, container: &str, command: &[String]) -> Result<()> {
         let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(self.api.client.clone(), &self.namespace);
-        let mut process =
-            pods.exec(&self.pod.name, command, &AttachParams::default().container(container).stderr(false)).await?;
+        let params = AttachParams::default().container(container).stderr(false);
+        let mut process = match pods.exec(&self.pod.name, command, &params).await {
+            Err(kube::Error::Api(status)) => bail!("{}", status.message),
+            started => started?,
+        };
         let (mut output, status) = process.stdout().zip(process.take_status()).context("the command has no streams")?;
         io::copy(&mut output, &mut io::sink()).await?;
         match status.await {
