@@ -238,6 +238,23 @@ async fn roles_and_cluster_scoped_objects_need_the_agents_consent() {
 }
 
 #[tokio::test]
+async fn a_confined_agent_waits_for_its_namespace() {
+    let case = Private::one("unmade").await;
+    let cluster = case.cluster("a");
+    // The chart's Roles would go with the namespace.
+    case.a().agent.restart_with(|launch| launch.kubeconfig(cluster.kubeconfig())).unwrap();
+    let namespaces = kube::Api::<k8s_openapi::api::core::v1::Namespace>::all(cluster.client());
+    namespaces.delete("unmade", &Default::default()).await.unwrap();
+    case.until("the namespace to go", async || namespaces.get_opt("unmade").await.unwrap().is_none().then_some(()))
+        .await;
+
+    case.apply(&Workload::db().replicas(1)).await;
+    assert_eq!(case.reports("DependencyMissing").await.object, "Namespace/unmade");
+    cluster.create_namespace("unmade").await.unwrap();
+    case.ready("db").await;
+}
+
+#[tokio::test]
 async fn the_agent_keeps_out_of_kube_system() {
     let case = Case::one("kube-system").await;
     case.apply(&Workload::db()).await;

@@ -17,6 +17,7 @@ use ballast_core::{
         strategy,
         view::binding,
     },
+    outcome::WaitReason,
 };
 use serde_json::Value;
 
@@ -67,6 +68,10 @@ impl Inspector<'_> {
         let elsewhere = !self.namespace_exists && self.agent.api.kind(id).await?.namespaced;
         match attempt(if elsewhere { self.agent.api.namespace(STAND_IN) } else { self.home }).await {
             Ok(stored) => Ok(Some(stored)),
+            Err(error) if error.lacks_namespace() => {
+                let wait = WaitReason::DependencyMissing.because("an agent that is confined to namespaces makes none");
+                Err(wait.on(ObjectId::core("Namespace", &self.workload.namespace)).with_backoff())
+            }
             // A binding may name a role that is to come.
             Err(error) if error.passes_dry_run(replaces) || error.is_not_found() => Ok(None),
             // Another namespace's policies say nothing about this one's.

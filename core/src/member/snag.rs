@@ -94,6 +94,10 @@ impl ApiError {
         self.code == 404 && self.reason == "NotFound"
     }
 
+    pub fn lacks_namespace(&self) -> bool {
+        self.is_not_found() && self.message.starts_with("namespaces ")
+    }
+
     pub fn is_conflict(&self) -> bool {
         self.code == 409
     }
