@@ -119,7 +119,11 @@ impl Authority {
         ensure!(parsed.public_key().subject_public_key.data == key.der_bytes(), "tls.key is not the key of tls.crt");
         let issuer = Issuer::from_ca_cert_der(&ca, key)?;
 
-        let others: String = blocks(&text("ca.crt").unwrap_or_default()).filter(|block| *block != signer).collect();
+        let others = text("ca.crt").unwrap_or_default();
+        if !others.trim().is_empty() && blocks(&others).next().is_none() {
+            tracing::error!("ca.crt has no certificate in PEM, so only the CA in tls.crt is trusted");
+        }
+        let others: String = blocks(&others).filter(|block| *block != signer).collect();
         let bundle = signer + &others;
 
         // The server's key never leaves this process, so its certificate may last as long.

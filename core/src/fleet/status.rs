@@ -144,7 +144,9 @@ impl Workload {
             },
             (_, _, Some((it, words))) if self.is_stalled() && it.state == TargetState::Failed => words,
             _ if self.is_stalled() => headline(&self.explain_halt()),
-            _ if self.record.paused => headline(&WaitReason::Paused.because("`ballast resume` lets it go on")),
+            _ if self.record.paused => {
+                headline(&WaitReason::Paused.because("it is paused; `ballast resume` lets it go on"))
+            }
             _ if sums.selected == 0 && self.life == Life::Live => {
                 ("NoClusters".into(), "spec.clusters selects no cluster".into())
             }
