@@ -71,7 +71,10 @@ async fn time_all(clusters: usize, count: usize) -> Result<Vec<Duration>> {
     fleet[0] = fleet[0].clone().spec("/overrides", overrides(clusters.min(100)));
     crowd.roll_out(&fleet).await?;
     // No cluster has this label, so each fails and there is something to retry.
-    let refused = Workload::of("refused", [stateful_set("refused")]).image("<<cluster.labels.absent>>");
+    let labels = json!({"site": "<<cluster.labels.absent>>"});
+    let patch = json!({"kind": "StatefulSet", "metadata": {"name": "refused", "labels": labels}});
+    let unrenderable = json!([{"clusters": {}, "patches": [patch]}]);
+    let refused = Workload::of("refused", [stateful_set("refused")]).spec("/overrides", unrenderable);
     crowd.hub.apply(&refused.resource(&json!({}))).await;
     let failed = || async {
         Ok((crowd.hub.get("FleetWorkload", "refused").await["status"]["clusters"]["failed"] == clusters).then_some(()))
