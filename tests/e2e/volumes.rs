@@ -1,5 +1,7 @@
 //! Growing claims, and changes that put them at risk.
 
+use std::time::{Duration, Instant};
+
 use ballast_lab::{Change, Fault, simulator};
 
 use crate::harness::*;
@@ -109,6 +111,24 @@ async fn a_resize_that_never_finishes_fails_with_the_claims_name() {
         assert_contains(&case.reports("VolumeResizeFailed").await.object, "PersistentVolumeClaim/data-db-");
         witness.timeline().await.assert_undisturbed();
     }
+}
+
+#[tokio::test]
+async fn a_pause_does_not_use_up_the_time_that_a_claim_has_to_grow() {
+    let (case, timeout) = (Case::one("grow-paused").await, Duration::from_secs(10));
+    let db = Workload::db().replicas(1).sets(CLASS, "stuck");
+    case.roll_out(&db).await;
+    case.apply(&db.sets(SIZE, "2Gi").spec("/rollout/podTimeout", "10s")).await;
+    let claim = async || case.member("a").get("PersistentVolumeClaim", "data-db-0").await;
+    let is_growing = async || (claim().await["spec"]["resources"]["requests"]["storage"] == "2Gi").then_some(());
+    case.until("the growth to begin", is_growing).await;
+    case.ballast(&["pause", "db"]).await;
+    tokio::time::sleep(timeout).await;
+
+    let resumed = Instant::now();
+    case.ballast(&["resume", "db"]).await;
+    case.reports("VolumeResizeFailed").await;
+    assert!(resumed.elapsed() >= timeout);
 }
 
 #[tokio::test]

@@ -68,8 +68,8 @@ pub struct Run {
 }
 
 struct Begun {
-    /// When the step began, or last got further.
-    since: Timestamp,
+    /// When the step began, or last got further. None during a pause, which must not use up its time.
+    since: Option<Timestamp>,
     span: Span,
 }
 
@@ -148,11 +148,10 @@ impl<'a> Executor<'a> {
             self.now = Timestamp::now();
             let begun = self.run.steps.entry(number).or_insert_with(|| {
                 let object = step.object().map(|id| id.to_string());
-                Begun {
-                    since: self.now,
-                    span: tracing::debug_span!(parent: &self.run.span, "step", otel.name = step.name(), object),
-                }
+                let span = tracing::debug_span!(parent: &self.run.span, "step", otel.name = step.name(), object);
+                Begun { since: None, span }
             });
+            begun.since.get_or_insert(self.now);
             let span = begun.span.clone();
             match self.step(number, &shard, &step).instrument(span).await {
                 Ok(()) => {
@@ -185,6 +184,7 @@ impl<'a> Executor<'a> {
             | Step::Delete { .. } => true,
         };
         if let Some(wait) = self.brake.as_ref().filter(|_| begins_work) {
+            self.run.steps.entry(lane).and_modify(|step| step.since = None);
             return Err(wait.clone().until_change());
         }
         match step {
@@ -243,11 +243,11 @@ impl<'a> Executor<'a> {
     }
 
     fn since(&self, lane: usize) -> Timestamp {
-        self.run.steps.get(&lane).map_or(self.now, |step| step.since)
+        self.run.steps.get(&lane).and_then(|step| step.since).unwrap_or(self.now)
     }
 
     fn got_further(&mut self, lane: usize) {
-        self.run.steps.entry(lane).and_modify(|step| step.since = self.now);
+        self.run.steps.entry(lane).and_modify(|step| step.since = Some(self.now));
     }
 
     fn wake_at(&mut self, time: Timestamp) {

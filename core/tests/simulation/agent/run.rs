@@ -81,6 +81,7 @@ impl Executor<'_> {
             _ => self.journal.recreations.is_empty(),
         };
         if let Some(wait) = self.brake.as_ref().filter(|_| begins_work) {
+            self.run.step_since = None;
             return Err(wait.clone().until_change());
         }
         match step {
