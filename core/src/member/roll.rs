@@ -241,6 +241,8 @@ fn is_down(shard: &[Running], pod: &Pod, rules: Rules) -> bool {
         match peer {
             Some(peer) if peer.uid == pod.uid || (rules.before.contains(&peer.uid) && !peer.terminating) => {}
             Some(peer) if peer.is_up() => from = from.max(peer.since.max(pod.since) + RECOVERY),
+            // The change did not restart that peer, whatever its watch showed at the start.
+            Some(peer) if set.is_stale(peer) && !peer.terminating => from = from.max(pod.since + RECOVERY),
             // That peer may be waiting for this very pod.
             None if set.ordered && pod.owner.as_ref() == Some(&set.uid) => from = from.max(pod.since + RECOVERY),
             Some(_) | None => return false,

@@ -213,6 +213,15 @@ fn peers_that_lose_their_quorum_while_one_restarts_are_not_deleted() {
 }
 
 #[test]
+fn stale_pods_that_a_change_did_not_see_at_its_start_do_not_wait_for_each_other() {
+    let set =
+        Set { name: "db".into(), observed: true, update_revision: "new".into(), ordinals: 0..2, ..Set::default() };
+    let pods = [0, 1].map(|ordinal| (ordinal, Pod { since: START + GRACE, ..pod(&set, ordinal, false, false) }.into()));
+    let shard = [Running { set: set.into(), pods: pods.into() }];
+    assert!(matches!(decide(START + GRACE * 30, |rules| roll::replace(&shard, &shard[0], rules)), Ok(Move::Delete(_))));
+}
+
+#[test]
 fn a_pod_of_another_set_with_the_same_name_is_not_counted() {
     let set = Set { name: "db".into(), uid: "new".into(), observed: true, ordinals: 0..1, ..Set::default() };
     let stranger = Pod { owner: Some("old".into()), ..pod(&set, 0, true, true) };
