@@ -52,7 +52,9 @@ pub async fn inspect(api: &Api, journal: &Journal, attempt: &Attempt, aim: Aim<'
         return Err(WaitReason::Terminating.because("it is being deleted").on(db()).with_backoff());
     }
     let mut pods = api.cached_pods();
-    pods.extend(live.is_none().then(|| api.site().fresh_pods()).unwrap_or_default());
+    if live.is_none() {
+        pods.extend(api.site().fresh_pods());
+    }
     let same_revision = |good: &Attempt| good.is_of_revision(attempt);
     let purpose = match (aim, &journal.last_good) {
         (Aim::RollBackTo(_), _) => Purpose::Rollback,
