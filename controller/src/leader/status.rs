@@ -26,6 +26,8 @@ use crate::{api, pace::Pace, resources::FleetWorkload, watch::Watched};
 /// Long enough for the other clusters that refuse the same change to say so too.
 const STALL_DELAY: Duration = Duration::from_millis(150);
 const LEAST_DELAY: Duration = Duration::from_secs(1);
+/// Once the status shows a rollout under way, most that follows is a count going up.
+const LEAST_DELAY_WHILE_ROLLING: Duration = Duration::from_secs(2);
 const DELAY_PER_WORKLOAD: Duration = Duration::from_millis(300);
 const MOST_DELAY: Duration = Duration::from_secs(30);
 
@@ -64,8 +66,9 @@ impl Schedule {
         self.sweep.get_or_insert_with(|| Instant::now() + LEAST_DELAY / 4);
     }
 
-    fn progress_delay(&self) -> Duration {
-        DELAY_PER_WORKLOAD.saturating_mul(self.due.len().try_into().unwrap_or(u32::MAX)).clamp(LEAST_DELAY, MOST_DELAY)
+    fn progress_delay(&self, written: &WorkloadStatus) -> Duration {
+        let least = if written.clusters.rolling > 0 { LEAST_DELAY_WHILE_ROLLING } else { LEAST_DELAY };
+        DELAY_PER_WORKLOAD.saturating_mul(self.due.len().try_into().unwrap_or(u32::MAX)).clamp(least, MOST_DELAY)
     }
 }
 
@@ -92,7 +95,7 @@ impl Leader {
             // Agents are still reconnecting. The end of the warm-up brings every workload here again.
             None if self.fleet.is_warming_up() => return,
             None if publication.urgent => Duration::ZERO,
-            None => self.statuses.progress_delay(),
+            None => self.statuses.progress_delay(&publication.written),
         };
         self.schedule_status(key, delay);
     }
@@ -112,7 +115,7 @@ impl Leader {
             self.hub.metrics.show(self.fleet.totals());
             let waiting = self.workloads.iter().filter(|(_, it)| it.publication.written.clusters.waiting > 0);
             for key in waiting.map(|(key, _)| key.clone()).filter(|_| !self.fleet.is_warming_up()).collect::<Vec<_>>() {
-                self.schedule_status(&key, self.statuses.progress_delay());
+                self.schedule_status(&key, self.statuses.progress_delay(&self.workloads[&key].publication.written));
             }
         }
         while let Some((_, key)) =
@@ -140,9 +143,10 @@ impl Leader {
             match result {
                 Ok(()) => {
                     let event = event(&std::mem::replace(&mut publication.written, status), &publication.written);
+                    let delay = leader.statuses.progress_delay(&publication.written);
                     event.into_iter().for_each(|event| leader.announce(&key, &uid, event));
                     // What changed meanwhile was held against the status from before this one.
-                    leader.schedule_status(&key, LEAST_DELAY.max(leader.statuses.progress_delay()));
+                    leader.schedule_status(&key, delay);
                 }
                 Err(error) => {
                     // It may have landed all the same, so no status can be taken for the stored one.
