@@ -211,8 +211,10 @@ impl Fleet {
         workload.record.progress.excused.remove(cluster);
         workload.record.progress.started |= starts;
         let (key, steps) = (workload.key.clone(), plan.steps().count());
+        let plan = workload.last_plan.upgrade().filter(|last| **last == plan).unwrap_or_else(|| Arc::new(plan));
+        workload.last_plan = Arc::downgrade(&plan);
         let target = workload.targets.get_mut(cluster).expect("it was just looked at");
-        (target.plan, target.unstored, target.asks) = (Some(Arc::new(plan)), Some(permit), false);
+        (target.plan, target.unstored, target.asks) = (Some(plan), Some(permit), false);
         target.grants += 1;
         // The plan says all that they did, and thousands may be held at once.
         target.report.iter_mut().for_each(|report| report.findings = None);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use jiff::Timestamp;
@@ -17,6 +17,7 @@ use crate::{
     id::{ClusterName, Digest, Revision, WorkloadKey},
     link::{DeletionPolicy, Policy},
     outcome::Failure,
+    plan::Plan,
     selector::{Labels, Selector},
     spec::{Limit, Rollout, Stage, WorkloadSpec},
 };
@@ -59,6 +60,8 @@ pub(super) struct Workload {
     pub wanted: Option<Wanted>,
     pub rollout: Rollout,
     pub policy: Arc<Policy>,
+    /// Of the last grant. An install has the same plan everywhere, and one copy will do.
+    pub last_plan: Weak<Plan>,
     /// Why the spec as it stands cannot be used.
     pub invalid: Option<Failure>,
 
@@ -120,6 +123,7 @@ impl Workload {
             highest_seen: Revision(0),
             revise: false,
             storing: None,
+            last_plan: Weak::new(),
             obstacle: None,
             targets: BTreeMap::new(),
             sums: Sums::default(),
