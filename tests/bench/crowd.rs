@@ -111,7 +111,11 @@ impl Crowd {
     pub async fn roll_out(&self, workloads: &[Workload]) -> Result<(Duration, usize)> {
         let (began, since) = (Instant::now(), SystemTime::now());
         let apply = async |workload: &Workload| drop(self.hub.apply(&workload.resource(&json!({}))).await);
-        stream::iter(workloads).for_each_concurrent(AT_ONCE, apply).await;
+        tokio::select! {
+            () = stream::iter(workloads).for_each_concurrent(AT_ONCE, apply) => {}
+            // With many workloads, most of the rollout happens meanwhile.
+            failed = self.until("the applies", async || false) => failed?,
+        }
         let ready = |it: Value| {
             it.condition("Ready").is_some_and(|ready| ready["observedGeneration"] == it["metadata"]["generation"])
         };
