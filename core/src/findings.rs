@@ -18,9 +18,16 @@ pub struct Findings {
     pub jobs: Vec<JobFinding>,
     /// What the workload has in the cluster and no longer lists.
     pub dropped: Vec<Dropped>,
+    /// Claims of Deployments, or of what is dropped, that the workload will stop using.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub abandoned_claims: Vec<String>,
+    /// Claims that the last good revision used, that are gone, and that the change would make again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost_claims: Vec<String>,
 }
 
 impl Findings {
+    /// Hub and agent both compute it, so a field that an agent may lack must be left out while it has its default.
     pub fn digest(&self) -> Digest {
         Digest::of_json(self)
     }
@@ -28,7 +35,7 @@ impl Findings {
     /// The first object that is not as the revision has it.
     pub fn first_change(&self) -> Option<ObjectId> {
         let sets = self.sets.iter().filter(|set| set.differs()).map(|set| ObjectId::stateful_set(&set.name));
-        let jobs = self.jobs.iter().map(|job| ObjectId::new("batch/v1", "Job", &job.name));
+        let jobs = self.jobs.iter().map(JobFinding::id);
         let objects = self.objects.iter().map(|it| &it.object).chain(self.dropped.iter().map(|it| &it.object));
         sets.chain(objects.cloned()).chain(jobs).next()
     }
@@ -61,6 +68,9 @@ pub struct ObjectFinding {
     pub live: Option<Binding>,
     /// It must be taken over first.
     pub adopt: bool,
+    /// It is written only once the pods have changed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub late: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -92,7 +102,8 @@ pub struct SetFinding {
 
 impl SetFinding {
     pub fn differs(&self) -> bool {
-        self.adopt || self.change != SetChange::None || self.replicas != self.live_replicas || self.restarts > 0
+        let is_written = self.adopt || self.change != SetChange::None || self.replicas != self.live_replicas;
+        is_written || self.restarts > 0 || !self.growth.is_empty()
     }
 }
 
@@ -119,7 +130,16 @@ pub struct JobFinding {
     pub name: String,
     /// Whether it runs before the StatefulSets change, or after.
     pub before: bool,
+    /// It is waited for after they change, but starts before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub early: bool,
     pub weight: i32,
+}
+
+impl JobFinding {
+    pub fn id(&self) -> ObjectId {
+        ObjectId::job(&self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -131,6 +131,10 @@ impl ObjectId {
         Self::new("apps/v1", "StatefulSet", name)
     }
 
+    pub fn job(name: &str) -> Self {
+        Self::new("batch/v1", "Job", name)
+    }
+
     /// An object of the core API group.
     pub fn core(kind: &str, name: &str) -> Self {
         Self::new("v1", kind, name)

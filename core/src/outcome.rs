@@ -75,6 +75,8 @@ reasons! {
         ImagePullFailed,
         /// A new pod keeps crashing.
         CrashLooping,
+        /// A kubelet keeps rejecting or evicting a new pod.
+        PodRejected,
         /// No node took a new pod within `podTimeout`.
         Unschedulable,
         /// A new pod was not Ready within `podTimeout`.
@@ -121,6 +123,8 @@ reasons! {
         DisruptionBudget,
         /// A pod or an object is still being deleted.
         Terminating,
+        /// Something that the change began has outlasted `podTimeout`, and cannot safely be given up.
+        Overdue,
         /// The manifest says `OnDelete`, so its pods are yours to restart.
         ManualRestart,
         /// A StatefulSet in the member is annotated `ballast.dev/hold`.

@@ -1,8 +1,9 @@
 //! One cluster's typed steps, and the planner that makes them from findings.
 
 mod planner;
+mod risks;
 
-pub use planner::plan;
+pub use planner::{plan, removes_early};
 
 use crate::{
     findings::{Binding, Growth},
@@ -29,7 +30,7 @@ impl Plan {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Phase {
     pub lanes: Vec<Lane>,
-    /// How many lanes run together.
+    /// How many lanes run together, besides any at the front that have no shard.
     pub width: usize,
 }
 
@@ -77,6 +78,10 @@ pub enum Step {
     ReplacePods {
         set: String,
     },
+    /// Start a Job that the pods wait for. It is waited for later.
+    StartJob {
+        name: String,
+    },
     RunJob {
         name: String,
     },
@@ -106,6 +111,7 @@ impl Step {
             Self::Recreate { .. } => "recreate",
             Self::Scale { .. } => "scale",
             Self::ReplacePods { .. } => "replace pods",
+            Self::StartJob { .. } => "start job",
             Self::RunJob { .. } => "run job",
             Self::AwaitDeployment { .. } => "await deployment",
             Self::Settle => "settle",
@@ -125,7 +131,7 @@ impl Step {
             | Self::Recreate { set, .. }
             | Self::Scale { set, .. }
             | Self::ReplacePods { set } => Some(ObjectId::stateful_set(set)),
-            Self::RunJob { name } => Some(ObjectId::new("batch/v1", "Job", name)),
+            Self::StartJob { name } | Self::RunJob { name } => Some(ObjectId::job(name)),
             Self::AwaitDeployment { name } => Some(ObjectId::new("apps/v1", "Deployment", name)),
             Self::Settle => None,
         }

@@ -34,19 +34,43 @@ impl Webhook {
     /// Adds an annotation to each StatefulSet that is created or updated in the namespace.
     pub async fn annotate(cluster: &Cluster, namespace: &str, key: &str, value: &str) -> Result<Self> {
         let (key, value) = (key.to_owned(), value.to_owned());
-        Self::start(cluster, "MutatingWebhookConfiguration", namespace, "statefulsets", move |object| {
+        Self::mutate(cluster, namespace, "statefulsets", move |object| {
             let mut annotations = object["metadata"]["annotations"].clone();
             annotations[&key] = value.as_str().into();
-            let patch = json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}]);
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(patch.to_string().into_bytes())})
+            json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}])
+        })
+        .await
+    }
+
+    /// Applies the JSON patch that `patch` gives to each object of a resource that is created or updated there.
+    pub async fn mutate(
+        cluster: &Cluster,
+        namespace: &str,
+        resource: &str,
+        patch: impl Fn(&Value) -> Value + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::start(cluster, "MutatingWebhookConfiguration", namespace, resource, move |object| {
+            json!({"allowed": true, "patchType": "JSONPatch", "patch": ByteString(patch(object).to_string().into_bytes())})
         })
         .await
     }
 
     /// Refuses every create and update of a resource, such as `statefulsets` or `pods`, in the namespace.
     pub async fn deny(cluster: &Cluster, namespace: &str, resource: &str, message: &str) -> Result<Self> {
-        let refusal = json!({"allowed": false, "status": {"message": message}});
-        Self::start(cluster, "ValidatingWebhookConfiguration", namespace, resource, move |_| refusal.clone()).await
+        Self::deny_unless(cluster, namespace, resource, message, |_| false).await
+    }
+
+    /// As [`deny`](Self::deny), but for the objects that `allows` accepts.
+    pub async fn deny_unless(
+        cluster: &Cluster,
+        namespace: &str,
+        resource: &str,
+        message: &str,
+        allows: impl Fn(&Value) -> bool + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let message = message.to_owned();
+        let decide = move |object: &Value| json!({"allowed": allows(object), "status": {"message": message}});
+        Self::start(cluster, "ValidatingWebhookConfiguration", namespace, resource, decide).await
     }
 
     pub async fn remove(self) -> Result<()> {

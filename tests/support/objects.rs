@@ -73,8 +73,20 @@ impl Objects {
         self.api(kind).patch(name, &options, &Patch::Merge(patch)).await.unwrap();
     }
 
+    /// Merges these fields into its status.
+    pub async fn set_status(&self, kind: &str, name: &str, status: Value) {
+        let patch = Patch::Merge(json!({"status": status}));
+        self.api(kind).patch_status(name, &PatchParams::default(), &patch).await.unwrap();
+    }
+
     pub async fn annotate(&self, kind: &str, name: &str, key: &str, value: impl Into<Value>) {
         self.set(kind, name, &ballast_core::member::json::child("/metadata/annotations", key), value).await;
+    }
+
+    /// A strategic merge patch, as this field manager would send it, such as `kubectl-set`.
+    pub async fn patch_as(&self, manager: &str, kind: &str, name: &str, patch: Value) {
+        let options = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };
+        self.api(kind).patch(name, &options, &Patch::Strategic(patch)).await.unwrap();
     }
 
     /// Deletes it, and leaves what it owns.

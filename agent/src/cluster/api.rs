@@ -262,6 +262,13 @@ impl Namespace<'_> {
         self.write(Call { method: Method::PATCH, body, ..call }, marks::KEEPER, write).await
     }
 
+    /// A merge patch of the object's status.
+    pub async fn patch_status(self, id: &ObjectId, patch: &Value) -> Result<Value, ApiError> {
+        let call = Call::get(format!("{}/status", self.path(id).await?), id.to_string());
+        let body = Some(("application/merge-patch+json", patch));
+        self.write(Call { method: Method::PATCH, body, ..call }, marks::KEEPER, Write::Real).await
+    }
+
     /// Deletes this very object, and with a version only if it has not changed. One that is gone already is deleted.
     pub async fn delete(
         self,

@@ -59,7 +59,7 @@ pub struct Cache {
     /// The namespaces to watch; or one None, for all.
     scopes: Vec<Option<String>>,
     state: Mutex<State>,
-    /// How many of the watches on pods and sets are not current.
+    /// How many of the watches on pods, sets and claims are not current.
     blind: watch::Sender<usize>,
     /// The namespaces whose pods must be listed again.
     lacking: watch::Sender<BTreeSet<String>>,
@@ -72,6 +72,7 @@ type Place = (String, String);
 struct State {
     sets: HashMap<Place, Owned>,
     pods: Followed,
+    claims_being_deleted: HashSet<Place>,
     kinds: HashSet<(String, String)>,
     bells: HashMap<WorkloadKey, Arc<Bell>>,
 }
@@ -99,16 +100,21 @@ impl Owned {
             set: (!object["spec"].is_null()).then(|| Set::of(&object).into()),
         }))
     }
+
+    /// For a kind whose status only an inspection reads.
+    fn parse_with_status(header: &Header, json: &str) -> serde_json::Result<Option<Self>> {
+        Ok(Self::parse(header, json)?.map(|owned| Self { fingerprint: Digest::of(json), ..owned }))
+    }
 }
 
 impl Cache {
     pub fn new(api: Api, namespaces: &[String]) -> Arc<Self> {
         let scopes = if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
-        let blind = watch::Sender::new(2 * scopes.len());
+        let blind = watch::Sender::new(3 * scopes.len());
         Arc::new(Self { api, scopes, state: Mutex::default(), blind, lacking: watch::Sender::default() })
     }
 
-    /// Returns once the watches on sets and pods are current.
+    /// Returns once the watches on sets, pods and claims are current.
     pub async fn start(self: &Arc<Self>) {
         for scope in &self.scopes {
             let source = |kind, selector| Source {
@@ -135,6 +141,14 @@ impl Cache {
                 async move { lacking.wait_for(|namespaces| namespaces.iter().any(&is_watched)).await.is_ok() }
             };
             self.watch_vital(source(ObjectId::core("Pod", ""), marks::POD_NAME), parse, outgrown, State::track_pods);
+
+            // Those that a template makes have no label of Ballast's.
+            let claims = Source { metadata_only: true, ..source(ObjectId::core("PersistentVolumeClaim", ""), "") };
+            let cache = self.clone();
+            let parse = move |header: &Header, _: &str| {
+                Ok((header.deletion_timestamp.is_some() || cache.state().set_of_claim(header).is_some()).then_some(()))
+            };
+            self.watch_vital(claims, parse, pending::<()>, State::track_claims);
         }
         self.blind.subscribe().wait_for(|blind| *blind == 0).await.expect("the cache holds the sender");
     }
@@ -176,7 +190,8 @@ impl Cache {
                 period: SUPPORTING_PERIOD,
             };
             let (cache, mut objects) = (self.clone(), HashMap::new());
-            tokio::spawn(source.follow(self.api.clone(), Owned::parse, pending::<()>, move |event| {
+            let parse = if of.is("apps", "Deployment") { Owned::parse_with_status } else { Owned::parse };
+            tokio::spawn(source.follow(self.api.clone(), parse, pending::<()>, move |event| {
                 track(&mut objects, &cache.state().bells, scope.as_deref(), event);
             }));
         }
@@ -225,6 +240,16 @@ impl Cache {
         Some(Running { set, pods: state.pods.pods(&workload.namespace, name)?.clone() })
     }
 
+    pub fn is_claim_being_deleted(&self, namespace: &str, name: &str) -> bool {
+        self.state().claims_being_deleted.contains(&(namespace.into(), name.into()))
+    }
+
+    pub fn sets_with_foreign_status(&self, workload: &WorkloadKey) -> Vec<Arc<Set>> {
+        let state = self.state();
+        let sets = state.sets.values().filter(|it| it.set.as_ref().is_some_and(|set| set.foreign_status));
+        sets.filter(|it| it.workload.as_ref() == Some(workload)).filter_map(|it| it.set.clone()).collect()
+    }
+
     /// Every set that is labelled as the workload's, whatever its journal says.
     pub fn sets_of(&self, workload: &WorkloadKey) -> Vec<ObjectId> {
         let state = self.state();
@@ -245,6 +270,37 @@ impl State {
             Event::Deleted(header, pod) => self.track_pod(header, pod, false),
             Event::Lost => {}
         }
+    }
+
+    fn track_claims(&mut self, scope: Option<&str>, event: Event<()>) {
+        let (claims, exist) = match event {
+            Event::Listed(claims) => {
+                self.claims_being_deleted.retain(|(namespace, _)| scope.is_some_and(|it| it != namespace));
+                (claims, true)
+            }
+            Event::Changed(header, ()) => (vec![(header, ())], true),
+            Event::Deleted(header, ()) => (vec![(header, ())], false),
+            Event::Listing | Event::Lost => return,
+        };
+        for (header, ()) in claims {
+            if let Some(set) = self.set_of_claim(&header) {
+                ring(&self.bells, set, true);
+            }
+            if exist && header.deletion_timestamp.is_some() {
+                self.claims_being_deleted.insert((header.namespace, header.name));
+            } else {
+                self.claims_being_deleted.remove(&(header.namespace, header.name));
+            }
+        }
+    }
+
+    /// Such a claim's name is that of its template, its set's and an ordinal, and the first two may have dashes.
+    fn set_of_claim(&self, claim: &Header) -> Option<&Owned> {
+        let (stem, _) = Pod::place_of(&claim.name)?;
+        stem.match_indices('-').find_map(|(dash, _)| {
+            let owned = self.sets.get(&(claim.namespace.clone(), stem[dash + 1..].into()))?;
+            owned.set.as_ref()?.claim_templates.iter().any(|template| *template == stem[..dash]).then_some(owned)
+        })
     }
 
     fn track_pod(&mut self, header: Header, pod: Pod, exists: bool) {

@@ -4,11 +4,14 @@
 //! a digest of the set's name is kept. A set that is asked about and has no such digest has no pods, and is whole at
 //! once. One that has is whole after the next list that passes none of its pods over.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use ballast_core::{
     id::Digest,
-    member::view::{Pod, Pods},
+    member::view::{Pod, Pods, Rejection},
 };
 
 /// By namespace.
@@ -22,6 +25,8 @@ struct Sets {
     passed_over: HashMap<Digest, bool>,
     /// Followed, but only after some of their pods were passed over.
     partial: BTreeSet<String>,
+    /// By the name of the pod. They outlast it, since it may be gone before anyone looks.
+    rejections: HashMap<String, Arc<Rejection>>,
 }
 
 impl Followed {
@@ -54,9 +59,15 @@ impl Followed {
         followed
     }
 
-    pub fn track(&mut self, namespace: &str, pod: Pod, exists: bool) {
+    pub fn track(&mut self, namespace: &str, mut pod: Pod, exists: bool) {
+        let Sets { followed, rejections, .. } = self.sets(namespace);
         let Some((set, ordinal)) = pod.place() else { return };
-        let Some(pods) = self.sets(namespace).followed.get_mut(set) else { return };
+        let Some(pods) = followed.get_mut(set) else { return };
+        let earlier = rejections.remove(&pod.name).filter(|it| it.revision == pod.revision);
+        pod.rejection = pod.rejection.or(earlier);
+        if let Some(rejection) = &pod.rejection {
+            rejections.insert(pod.name.clone(), rejection.clone());
+        }
         if exists {
             pods.insert(ordinal, pod.into());
         } else {

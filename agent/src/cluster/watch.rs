@@ -40,6 +40,7 @@ pub struct Header {
     pub namespace: String,
     pub name: String,
     resource_version: String,
+    pub deletion_timestamp: Option<String>,
 }
 
 pub enum Event<T> {

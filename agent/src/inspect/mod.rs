@@ -1,12 +1,16 @@
 //! Holds a revision against the cluster, with reads and dry runs alone.
 
+mod claims;
 mod dropped;
+mod limits;
 mod objects;
+mod part;
 mod pods;
+mod services;
 mod sets;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Instant,
 };
@@ -14,27 +18,30 @@ use std::{
 use ballast_core::{
     bundle::{Bundle, Manifest},
     findings::{Binding, Dropped, Findings, Purpose},
-    id::{Attempt, ObjectId, WorkloadKey},
+    id::{Attempt, Digest, ObjectId, WorkloadKey},
     link::{Difference, Goal, Policy, Prerequisite},
     member::{
+        claims::Claims,
         configuration::Configuration,
         desired::{self, Intent},
-        disruption::Group,
         journal::{self, Journal},
         json::Object,
-        marks,
-        quota::Demand,
-        secrets,
+        marks, secrets,
         snag::Snag,
         view::{Pods, binding},
     },
-    outcome::{FailureReason, WaitReason},
+    outcome::{FailureReason, Wait, WaitReason},
 };
-use futures::future::try_join_all;
+use futures::future::join_all;
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 pub use pods::can_start;
 
+use self::{
+    part::{Part, Whole},
+    pods::Doubts,
+};
 use crate::{Agent, cluster::Namespace, run::may_run_hooks};
 
 #[derive(Clone, Copy)]
@@ -71,8 +78,18 @@ pub struct Inspection {
     /// What to apply: every set, and whatever else differs.
     pub bodies: HashMap<ObjectId, Manifest>,
     pub versions: HashMap<ObjectId, Version>,
-    /// Objects whose pods could not be judged yet, for want of something that the plan brings.
-    pub unproven: BTreeSet<ObjectId>,
+    /// For each object that starts pods.
+    pub doubts: HashMap<ObjectId, Doubts>,
+    /// Objects that may have fields of other managers' to be rid of.
+    pub with_strays: BTreeSet<ObjectId>,
+    /// Of each set whose pods restart.
+    pub likeness: BTreeMap<String, Digest>,
+    /// By set: revisions that Kubernetes may take for stale, though they hold the template that the set is to have.
+    pub equivalent_revisions: HashMap<String, BTreeSet<String>>,
+    /// What a rollback cannot put back.
+    pub left: Vec<String>,
+    /// A Deployment that is down, though nothing is to change it.
+    pub outage: Option<Wait>,
     /// When the pods of each set last passed their dry run.
     pub proven: HashMap<ObjectId, Instant>,
     /// Who else last wrote to each set that differs.
@@ -95,29 +112,20 @@ impl Version {
     }
 }
 
-/// What looking at one object adds to an inspection.
-#[derive(Default)]
-struct Part {
-    findings: Findings,
-    body: Option<Manifest>,
-    rival: Option<String>,
-    differences: Vec<Difference>,
-    notes: Vec<String>,
-    group: Option<Group>,
-    demand: Demand,
-    /// The object as it will be, if the change starts pods from it.
-    starts_pods: Option<Value>,
-}
-
 struct Inspector<'a> {
     agent: &'a Agent,
     request: Request<'a>,
     workload: &'a WorkloadKey,
     home: Namespace<'a>,
     namespace_exists: bool,
+    /// Whether stray fields and small claims are to be put right, and not only reported.
+    exacting: bool,
     intent: Intent<'a>,
     live: &'a HashMap<ObjectId, Value>,
+    /// What a rollback could not read, and why.
+    unreadable: HashMap<ObjectId, Snag>,
     orphans: HashMap<String, Pods>,
+    claims: OnceCell<Claims>,
 }
 
 pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, Snag> {
@@ -136,7 +144,17 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     agent.cache.follow(&workload.namespace, sets).await?;
     let _turn = agent.inspections.acquire().await;
 
-    let live = read(agent, home, &bundle).await?;
+    let (mut live, mut unreadable) = (HashMap::new(), HashMap::new());
+    let manifests = bundle.manifests.len();
+    let reads =
+        journal::objects(&bundle).enumerate().map(async |(at, id)| (read(agent, home, &id, at < manifests).await, id));
+    for (reply, id) in join_all(reads).await {
+        match reply {
+            Ok(object) => live.extend(object.map(|object| (id, object))),
+            Err(snag) if rollback && !id.is_stateful_set() => drop(unreadable.insert(id, snag)),
+            Err(snag) => return Err(snag),
+        }
+    }
     let namespace_exists = live.keys().any(ObjectId::is_stateful_set) || namespace_exists(agent, workload).await?;
     let live_sets = || journal::set_names(&bundle).filter_map(|name| live.get(&ObjectId::stateful_set(name)));
     let adopting = request.journal.is_blank() && live_sets().next().is_some();
@@ -150,47 +168,22 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     let (configuration, running) = (&Configuration::of(&bundle, &live), &Configuration::running(&found, last_good));
     let intent = Intent { workload, bundle: &bundle, configuration, running, rollback };
     let orphans = if namespace_exists { sets::orphans(home, &bundle, &live).await? } else { HashMap::new() };
-    let inspector = Inspector { agent, request, workload, home, namespace_exists, intent, live: &live, orphans };
-
-    let purpose = inspector.purpose();
-    let parts = inspector.parts(purpose, adopting).await?;
-    let mut findings = Findings { purpose, ..Findings::default() };
-    let mut inspection = Inspection { found, ..Inspection::default() };
-    let (mut groups, mut demand, mut starting) = (Vec::new(), Demand::default(), Vec::new());
-    for (id, part) in parts {
-        findings.objects.extend(part.findings.objects);
-        findings.sets.extend(part.findings.sets);
-        findings.jobs.extend(part.findings.jobs);
-        inspection.bodies.extend(part.body.map(|body| (id.clone(), body)));
-        inspection.rivals.extend(part.rival.map(|rival| (id.clone(), rival)));
-        inspection.differences.extend(part.differences);
-        inspection.notes.extend(part.notes);
-        groups.extend(part.group);
-        demand.merge(part.demand);
-        starting.extend(part.starts_pods.map(|owner| (id, owner)));
-    }
-
-    let (dropped, unproven, budgets, quotas) = futures::join!(
-        inspector.dropped(),
-        inspector.check_pods(&starting, &findings),
-        inspector.check_budgets(&groups),
-        inspector.check_quotas(&demand),
-    );
-    refusals_first([budgets, quotas])?;
-    inspection.unproven.extend(unproven?);
-    let proven = starting.into_iter().filter(|(id, _)| !inspection.unproven.contains(id));
-    inspection.proven = proven.map(|(id, _)| (id, Instant::now())).collect();
-    findings.dropped = dropped?;
-    let begun = request.journal.active().is_some_and(|change| change.attempt == *request.attempt);
-    if matches!(request.aim, Aim::Run(_)) && !begun && findings.first_change().is_some() {
-        may_run_hooks(&agent.api, &workload.namespace, &request.policy.hooks).await?;
-        inspector.check_prerequisites().await?;
-    }
-
-    inspection.versions = live.iter().map(|(id, object)| (id.clone(), Version::of(object))).collect();
-    let unread = |dropped: &Dropped| Version { binding: dropped.live.clone(), resource_version: String::new() };
-    inspection.versions.extend(findings.dropped.iter().map(|dropped| (dropped.object.clone(), unread(dropped))));
-    Ok(Inspection { bundle: bundle.clone(), findings: findings.into(), ..inspection })
+    let is_new = request.journal.last_good.as_ref().is_none_or(|good| good.digest != bundle.digest());
+    let inspector = Inspector {
+        agent,
+        request,
+        workload,
+        home,
+        namespace_exists,
+        exacting: is_new || request.journal.is_exact(),
+        intent,
+        live: &live,
+        unreadable,
+        orphans,
+        claims: OnceCell::new(),
+    };
+    let inspection = inspector.inspect(adopting).await?;
+    Ok(Inspection { bundle: bundle.clone(), found, ..inspection })
 }
 
 async fn namespace_exists(agent: &Agent, workload: &WorkloadKey) -> Result<bool, Snag> {
@@ -209,27 +202,23 @@ fn terminating(id: &ObjectId) -> Snag {
     WaitReason::Terminating.because("it is being deleted").on(id).with_backoff()
 }
 
-/// Those of the bundle's objects that exist.
-async fn read(agent: &Agent, home: Namespace<'_>, bundle: &Bundle) -> Result<HashMap<ObjectId, Value>, Snag> {
-    let manifests = bundle.manifests.len();
-    let objects = journal::objects(bundle).enumerate().map(async |(place, id)| {
-        let kind = agent.api.kind(&id).await.map_err(|error| match id.group() {
-            _ if !error.is_not_found() => error.into(),
-            // A custom kind may be installed later. A built-in one is misspelt.
-            group if group.contains('.') => WaitReason::DependencyMissing.because(error.message).on(&id).with_backoff(),
-            _ => FailureReason::InvalidSpec.because(error.message).on(&id).at("kind").into(),
-        })?;
-        if place < manifests {
-            agent.bounds.admit(&id, kind.namespaced)?;
-        }
-        let live = home.get(&id).await?;
-        agent.cache.watch_kind(&id, kind.namespaced);
-        match live {
-            Some(live) if live.is_terminating() && !id.is("batch", "Job") => Err(terminating(&id)),
-            live => Ok(live.map(|live| (id, live))),
-        }
-    });
-    Ok(try_join_all(objects).await?.into_iter().flatten().collect())
+/// The object, if it exists. `is_manifest` tells it from one of the workload's Secrets.
+async fn read(agent: &Agent, home: Namespace<'_>, id: &ObjectId, is_manifest: bool) -> Result<Option<Value>, Snag> {
+    let kind = agent.api.kind(id).await.map_err(|error| match id.group() {
+        _ if !error.is_not_found() => error.into(),
+        // A custom kind may be installed later. A built-in one is misspelt.
+        group if group.contains('.') => WaitReason::DependencyMissing.because(error.message).on(id).with_backoff(),
+        _ => FailureReason::InvalidSpec.because(error.message).on(id).at("kind").into(),
+    })?;
+    if is_manifest {
+        agent.bounds.admit(id, kind.namespaced)?;
+    }
+    let live = home.get(id).await?;
+    agent.cache.watch_kind(id, kind.namespaced);
+    match live {
+        Some(live) if live.is_terminating() && !id.is("batch", "Job") => Err(terminating(id)),
+        live => Ok(live),
+    }
 }
 
 /// The live Secrets and ConfigMaps, and the other live objects that the journal does not know.
@@ -249,6 +238,50 @@ fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, journal: &Journal) ->
 }
 
 impl Inspector<'_> {
+    /// Looks at each object, and then at what they come to together.
+    async fn inspect(&self, adopting: bool) -> Result<Inspection, Snag> {
+        let is_starting = matches!(self.request.aim, Aim::Run(_)) && !self.has_begun();
+        if is_starting {
+            self.check_no_job_runs().await?;
+        }
+        let mut whole = Whole::default();
+        whole.findings.purpose = self.purpose();
+        let (parts, dropped) = futures::join!(self.parts(whole.findings.purpose, adopting), self.dropped());
+        for (id, part) in parts? {
+            whole.add(id, part);
+        }
+        let Whole { mut inspection, mut findings, groups, components, demand, starting } = whole;
+        findings.dropped = dropped?;
+
+        let (doubts, services, budgets, quotas, replaced) = futures::join!(
+            self.check_pods(&starting, &findings),
+            self.check_services(&components, &findings),
+            self.check_budgets(&groups, &findings),
+            self.check_quotas(demand, &starting, &findings),
+            self.claims_of_replaced(&findings),
+        );
+        let late = refusals_first([services, budgets, quotas.map(|()| Vec::new())])?.concat();
+        findings.objects.iter_mut().for_each(|it| it.late = late.contains(&it.object));
+        findings.abandoned_claims.extend(replaced?);
+        inspection.doubts = doubts?;
+        let proven = inspection.doubts.iter().filter(|(_, doubts)| !doubts.unproven);
+        inspection.proven = proven.map(|(id, _)| (id.clone(), Instant::now())).collect();
+        if is_starting && findings.first_change().is_some() {
+            may_run_hooks(&self.agent.api, &self.workload.namespace, &self.request.policy.hooks).await?;
+            self.check_prerequisites().await?;
+        }
+
+        inspection.versions = self.live.iter().map(|(id, object)| (id.clone(), Version::of(object))).collect();
+        let unread = |dropped: &Dropped| Version { binding: dropped.live.clone(), resource_version: String::new() };
+        inspection.versions.extend(findings.dropped.iter().map(|dropped| (dropped.object.clone(), unread(dropped))));
+        Ok(Inspection { findings: findings.into(), ..inspection })
+    }
+
+    /// Whether this is the change under way, being planned again.
+    fn has_begun(&self) -> bool {
+        self.request.journal.active().is_some_and(|change| change.attempt == *self.request.attempt)
+    }
+
     fn purpose(&self) -> Purpose {
         let Request { journal, attempt, aim, .. } = self.request;
         let runs = |name| self.live.contains_key(&ObjectId::stateful_set(name)) || !self.pods_of(name).is_empty();
@@ -279,7 +312,7 @@ impl Inspector<'_> {
             let part = if id.is_stateful_set() {
                 self.set(manifest, &services).await?
             } else if !id.is("batch", "Job") {
-                self.object(manifest).await?
+                self.or_leave(id, self.object(manifest)).await?
             } else if runs_jobs {
                 self.job(manifest).await?
             } else {
@@ -287,10 +320,25 @@ impl Inspector<'_> {
             };
             Ok((id.clone(), part))
         });
-        let secrets = bundle.secrets.iter().map(|secret| self.secret(secret));
-        let (namespace, secrets, manifests) =
-            futures::join!(self.namespace(), futures::future::join_all(secrets), futures::future::join_all(manifests));
+        let secrets = bundle.secrets.iter().map(async |secret| {
+            let id = ObjectId::core("Secret", &secret.name);
+            let part = self.or_leave(&id, async { Ok(self.secret(secret).await?.1) }).await?;
+            Ok((id, part))
+        });
+        let (namespace, secrets, manifests) = futures::join!(self.namespace(), join_all(secrets), join_all(manifests));
         refusals_first(namespace.transpose().into_iter().chain(secrets).chain(manifests))
+    }
+
+    /// A rollback's job is to bring the pods back. It leaves any other object that it cannot put back, and names it.
+    async fn or_leave(&self, id: &ObjectId, look: impl Future<Output = Result<Part, Snag>>) -> Result<Part, Snag> {
+        let result = match self.unreadable.get(id) {
+            Some(snag) => Err(snag.clone()),
+            None => look.await,
+        };
+        match result.as_ref().err().filter(|_| self.intent.rollback).and_then(Snag::as_left) {
+            Some(left) => Ok(Part { left: Some(left), ..Part::default() }),
+            None => result,
+        }
     }
 
     async fn check_prerequisites(&self) -> Result<(), Snag> {

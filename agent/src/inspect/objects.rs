@@ -5,19 +5,22 @@ use ballast_core::{
     findings::ObjectFinding,
     id::{Digest, ObjectId},
     member::{
+        claims,
         desired::{self, desired},
-        diff::differences,
+        diff::{differences, requested_size},
         disruption::Group,
         jobs,
         json::Object,
         marks,
         ownership::must_adopt,
         secrets,
+        services::{self, Component},
         snag::{ApiError, Snag},
         strategy,
         view::binding,
     },
     outcome::WaitReason,
+    selector::Labels,
 };
 use serde_json::Value;
 
@@ -114,44 +117,86 @@ impl Inspector<'_> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
         let object = desired(manifest, live, self.intent);
         let mut part = match live {
-            None => {
-                self.try_apply_new(id, &object, false).await?;
-                changed(id.clone(), None, false)
-            }
-            Some(live) => {
-                let adopt = self.must_adopt(id, live)?;
-                let trial = strategy::trial(&object, live);
-                let mut applied =
-                    self.home.apply(id, trial.as_ref().unwrap_or(&object), marks::MANAGER, Write::DryRun).await?;
-                trial.inspect(|_| applied.put(strategy::FIELD, object.at(strategy::FIELD).clone()));
-                let differences = differences(id, live, &applied);
-                if differences.is_empty() {
-                    Part::default()
-                } else {
-                    Part { differences, ..changed(id.clone(), Some(live), adopt) }
-                }
-            }
+            None => self.try_apply_new(id, &object, false).await.map(|_| changed(id.clone(), None, false))?,
+            Some(live) => self.try_update_object(id, live, &object).await?,
         };
-        let differs = !part.findings.objects.is_empty();
-        part.body = differs.then(|| Manifest::new(&object)).transpose()?;
+        let mut had = self.request.journal.last_good.iter().flat_map(|good| &good.bundle.manifests);
+        if live.is_none() && id.is("", "PersistentVolumeClaim") && had.any(|it| it.id() == id) {
+            part.findings.lost_claims.push(id.name.clone());
+        }
         if id.is("apps", "Deployment") {
-            let replicas = |object: &Value| object.count("/spec/replicas").unwrap_or(1);
-            part.group = Some(Group {
-                object: id.clone(),
-                labels: object.labels("/spec/template/metadata/labels"),
-                live_replicas: live.map_or(0, replicas),
-                replicas: replicas(&object),
-                restarts: false,
-            });
-            // One that has not finished rolling is waited for again after a crash, or the failure would be missed.
-            if !differs && self.request.journal.change.is_some() && live.is_some_and(|live| !jobs::is_rolled_out(live))
-            {
-                part =
-                    Part { group: part.group, body: Some(Manifest::new(&object)?), ..changed(id.clone(), live, false) };
-            }
-            part.starts_pods = differs.then_some(object);
+            self.deployment(id, &object, &mut part);
+        }
+        part.body = (!part.findings.objects.is_empty()).then(|| Manifest::new(&object)).transpose()?;
+        Ok(part)
+    }
+
+    async fn try_update_object(&self, id: &ObjectId, live: &Value, object: &Value) -> Result<Part, Snag> {
+        let adopt = self.must_adopt(id, live)?;
+        let trial = strategy::trial(object, live);
+        let mut applied = self.home.apply(id, trial.as_ref().unwrap_or(object), marks::MANAGER, Write::DryRun).await?;
+        trial.inspect(|_| applied.put(strategy::FIELD, object.at(strategy::FIELD).clone()));
+
+        let mut part = Part { has_strays: adopt, ..Part::default() };
+        if !adopt {
+            part.remove_strays(id, &mut applied, self.exacting);
+        }
+        match services::stays_headless(live, object).filter(|_| id.is("", "Service")) {
+            Some(refusal) if self.exacting && !self.intent.rollback => return Err(refusal.into()),
+            Some(refusal) => part.notes.push(format!("{id} is still headless: {}", refusal.message)),
+            None => {}
+        }
+        if id.is("", "PersistentVolumeClaim") && requested_size(live) > requested_size(&self.manifest(id)) {
+            part.notes.push(format!("{id} has grown past its manifest's size, and cannot shrink"));
+            part.left = self.intent.rollback.then(|| format!("{id} (it has grown, and cannot shrink)"));
+        }
+        part.differences = differences(id, live, &applied);
+        if !part.differences.is_empty() {
+            part.findings = changed(id.clone(), Some(live), adopt).findings;
         }
         Ok(part)
+    }
+
+    fn manifest(&self, id: &ObjectId) -> Value {
+        self.intent.bundle.manifests.iter().find(|it| it.id() == id).map(|it| it.value()).unwrap_or_default()
+    }
+
+    fn deployment(&self, id: &ObjectId, object: &Value, part: &mut Part) {
+        let (live, replicas) = (self.live.get(id), |object: &Value| object.count("/spec/replicas").unwrap_or(1));
+        part.group = Some(Group {
+            object: id.clone(),
+            labels: object.labels("/spec/template/metadata/labels"),
+            live_replicas: live.map_or(0, replicas),
+            replicas: replicas(object),
+            restarts: false,
+        });
+        match live.filter(|_| part.findings.objects.is_empty()) {
+            None => {
+                part.findings.abandoned_claims = live.map(|live| claims::abandoned(live, object)).unwrap_or_default();
+                part.component = Some(Component::new(id, live, object, Labels::new()));
+                part.starts_pods = Some(object.clone());
+            }
+            Some(live) => {
+                part.component = Some(Component::new(id, Some(live), live, Labels::new()));
+                part.outage = jobs::outage(live);
+                // One that has not finished rolling is waited for again after a crash, or the failure would be missed.
+                if self.request.journal.change.is_some() && !jobs::is_rolled_out(live) {
+                    part.findings = changed(id.clone(), Some(live), false).findings;
+                }
+            }
+        }
+    }
+
+    /// A Job of the change under way is a step in hand. A newer revision would delete it, or run another beside it.
+    pub(super) async fn check_no_job_runs(&self) -> Result<(), Snag> {
+        let manifests = self.request.journal.active().into_iter().flat_map(|change| &change.bundle.manifests);
+        for id in manifests.map(|it| it.id()).filter(|id| id.is("batch", "Job")) {
+            if self.home.get(id).await?.is_some_and(|job| jobs::is_running(&job)) {
+                let wait = WaitReason::Progressing.because("the last revision's Job is being finished");
+                return Err(wait.on(id).with_backoff());
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn job(&self, manifest: &Manifest) -> Result<Part, Snag> {
@@ -161,12 +206,19 @@ impl Inspector<'_> {
             .as_ref()
             .is_some_and(|change| change.attempt.is_of_revision(attempt) && change.jobs_done.contains(&id.name));
         let mut part = Part::default();
-        let Some(finding) = jobs::due(manifest, journal.last_good.as_ref()).filter(|_| !done) else { return Ok(part) };
+        let Some(finding) = jobs::due(manifest, self.intent.bundle, journal.last_good.as_ref()).filter(|_| !done)
+        else {
+            return Ok(part);
+        };
         let live = self.live.get(id);
         live.map(|live| self.must_adopt(id, live)).transpose()?;
         let mut object = desired(manifest, None, self.intent);
         object.annotate(marks::RUN, Digest::of_json(attempt).to_string());
         self.try_apply_new(id, &object, live.is_some()).await?;
+        if finding.early || (finding.before && !jobs::is_deleted_after(&object, true)) {
+            let labels = object.labels("/spec/template/metadata/labels");
+            part.group = Some(Group { object: id.clone(), labels, live_replicas: 0, replicas: 0, restarts: false });
+        }
         part.findings.jobs.push(finding);
         Ok(Part { body: Some(Manifest::new(&object)?), starts_pods: Some(object), ..part })
     }
@@ -174,6 +226,6 @@ impl Inspector<'_> {
 
 fn changed(object: ObjectId, live: Option<&Value>, adopt: bool) -> Part {
     let mut part = Part::default();
-    part.findings.objects.push(ObjectFinding { object, live: live.map(binding), adopt });
+    part.findings.objects.push(ObjectFinding { object, live: live.map(binding), adopt, late: false });
     part
 }

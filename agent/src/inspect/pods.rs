@@ -1,14 +1,17 @@
 //! Could a pod start from this template? A set that passes its dry run may still make pods that are refused.
 
+use std::collections::{BTreeSet, HashMap};
+
 use ballast_core::{
     findings::Findings,
     id::ObjectId,
     member::{
         json::Object,
         needs::{self, Use},
+        providers::{Providers, Supply},
         snag::Snag,
     },
-    outcome::{Failure, WaitReason},
+    outcome::{Failure, FailureReason, WaitReason},
 };
 use futures::future::join_all;
 use serde_json::Value;
@@ -25,7 +28,7 @@ const ADMITTED_WITH: [(&str, &str); 4] = [
 ];
 
 /// Judges the pods of `owner` by the cluster as it is now.
-pub async fn can_start(home: Namespace<'_>, id: &ObjectId, owner: &Value) -> Result<(), Snag> {
+pub async fn can_start(home: Namespace<'_>, id: &ObjectId, owner: &Value, doubts: Option<&Doubts>) -> Result<(), Snag> {
     let pod = needs::sample_pod(owner);
     let admitted = async {
         match home.create(&ObjectId::core("Pod", pod.name()), &pod, Write::DryRun).await {
@@ -33,7 +36,8 @@ pub async fn can_start(home: Namespace<'_>, id: &ObjectId, owner: &Value) -> Res
             _ => Ok(()),
         }
     };
-    let uses = needs::uses(owner);
+    let mut uses = needs::uses(owner);
+    uses.retain(|object, _| !doubts.is_some_and(|doubts| doubts.excused.contains(object)));
     let (admitted, present) =
         futures::join!(admitted, join_all(uses.iter().map(|(object, usage)| require(home, object, usage, id))));
     refusals_first([admitted].into_iter().chain(present)).map(drop)
@@ -68,58 +72,90 @@ fn blame(owner: &ObjectId, snag: Snag) -> Snag {
     }
 }
 
+/// What is still open about the pods of one object.
+#[derive(Default)]
+pub struct Doubts {
+    /// They could not be judged yet, for want of something that the plan brings.
+    pub unproven: bool,
+    /// What they need, and may be made without.
+    pub excused: BTreeSet<ObjectId>,
+}
+
 impl Inspector<'_> {
-    /// Judges pods by the cluster as the plan will leave it. Gives the owners that must be judged again by then.
+    /// Judges pods by the cluster as the plan will leave it.
     pub(super) async fn check_pods(
         &self,
         owners: &[(ObjectId, Value)],
         findings: &Findings,
-    ) -> Result<Vec<ObjectId>, Snag> {
-        // A new Job or another controller's new resource may make what is missing, and can only once the plan has begun.
-        let is_custom =
-            |group: &str| group.contains('.') && !group.ends_with(".k8s.io") && group != "monitoring.coreos.com";
-        let is_new = |job: &str| !self.request.journal.inventory.contains(&ObjectId::new("batch/v1", "Job", job));
-        let provides =
-            findings.jobs.iter().any(|job| job.before && (is_new(&job.name) || self.request.journal.change.is_some()))
-                || findings.objects.iter().any(|it| it.live.is_none() && is_custom(it.object.group()));
+    ) -> Result<HashMap<ObjectId, Doubts>, Snag> {
+        let providers = Providers { bundle: self.intent.bundle, findings, journal: self.request.journal };
         let checks = owners.iter().map(async |(id, owner)| {
-            let (admitted, present) = futures::join!(self.admit_pod(id, owner), self.check_needs(id, owner));
-            let proven = match (admitted?, present) {
-                (_, Err(Snag::Wait(..))) if provides => false,
-                (proven, present) => present.map(|()| proven)?,
-            };
-            Ok((!proven).then(|| id.clone()))
+            // Each is judged when its turn comes, so that one which cannot start keeps no other from its cure.
+            if self.intent.rollback {
+                return Ok((id.clone(), Doubts { unproven: true, ..Doubts::default() }));
+            }
+            let (admitted, missing) = futures::join!(self.admit_pod(id, owner, findings), self.missing(id, owner));
+            let mut doubts = Doubts { unproven: !admitted?, ..Doubts::default() };
+            for (object, wait) in missing? {
+                match providers.supply(&object, self.serves(id)) {
+                    Supply::None => return Err(wait),
+                    Supply::BeforePods => doubts.unproven = true,
+                    Supply::WithPods => drop(doubts.excused.insert(object)),
+                }
+            }
+            Ok((id.clone(), doubts))
         });
-        Ok(refusals_first(join_all(checks).await)?.into_iter().flatten().collect())
+        Ok(refusals_first(join_all(checks).await)?.into_iter().collect())
     }
 
-    async fn admit_pod(&self, id: &ObjectId, owner: &Value) -> Result<bool, Snag> {
-        let (mut pod, mut proven) = (needs::sample_pod(owner), self.namespace_exists);
+    fn serves(&self, owner: &ObjectId) -> bool {
+        if owner.is_stateful_set() {
+            return self.pods_of(&owner.name).values().any(|pod| pod.is_up());
+        }
+        self.live.get(owner).and_then(|live| live.count("/status/availableReplicas")).is_some_and(|pods| pods > 0)
+    }
+
+    /// Gives whether the answer holds for the cluster as it will be.
+    async fn admit_pod(&self, id: &ObjectId, owner: &Value, findings: &Findings) -> Result<bool, Snag> {
+        let (mut pod, mut is_whole) = (needs::sample_pod(owner), true);
         for (field, kind) in ADMITTED_WITH {
             let mut brought = self.intent.bundle.manifests.iter().map(|it| it.id()).filter(|it| it.kind == kind);
             if brought.any(|it| pod.text(field) == Some(&it.name) && !self.live.contains_key(it)) {
                 pod.put(field, Value::Null);
-                proven = false;
+                is_whole = false;
             }
         }
-        self.try_create(&ObjectId::core("Pod", pod.name()), &pod, true).await.map_err(|snag| blame(id, snag))?;
-        Ok(proven)
+        // Some policies, such as OpenShift's, go by the pod's account and its rights. Pod Security does not.
+        let gains_rights = findings.objects.iter().any(|it| it.object.group() == "rbac.authorization.k8s.io");
+        let may_pass_later = |refusal: &Failure| {
+            (!is_whole || gains_rights)
+                && refusal.reason == FailureReason::AdmissionDenied
+                && !refusal.message.contains("violates PodSecurity")
+        };
+        match self.try_create(&ObjectId::core("Pod", pod.name()), &pod, true).await.map_err(|snag| blame(id, snag)) {
+            Err(Snag::Fail(refusal)) if may_pass_later(&refusal) => Ok(false),
+            result => result.map(|_| is_whole && self.namespace_exists),
+        }
     }
 
-    async fn check_needs(&self, id: &ObjectId, owner: &Value) -> Result<(), Snag> {
-        let bundle = self.intent.bundle;
+    /// What the pods need, and will lack once the revision's own objects are there. Each comes with its wait.
+    async fn missing(&self, id: &ObjectId, owner: &Value) -> Result<Vec<(ObjectId, Snag)>, Snag> {
+        let (bundle, mut missing) = (self.intent.bundle, Vec::new());
         for (object, mut usage) in needs::uses(owner).into_iter().filter(|(_, it)| it.required) {
-            if let Some(manifest) = bundle.manifests.iter().find(|it| *it.id() == object) {
-                satisfies(Some(&manifest.value()), &object, &usage, id)?;
+            let found = if let Some(manifest) = bundle.manifests.iter().find(|it| *it.id() == object) {
+                Some(manifest.value())
             } else if let Some(secret) =
                 bundle.secrets.iter().find(|it| object.kind == "Secret" && it.name == object.name)
             {
                 usage.keys.retain(|key| !secret.data.contains_key(key));
-                satisfies(self.live.get(&object).or(Some(&Value::Null)), &object, &usage, id)?;
+                Some(self.live.get(&object).cloned().unwrap_or_default())
             } else {
-                require(self.home, &object, &usage, id).await?;
+                self.home.get(&object).await?
+            };
+            if let Err(wait) = satisfies(found.as_ref(), &object, &usage, id) {
+                missing.push((object, wait));
             }
         }
-        Ok(())
+        Ok(missing)
     }
 }

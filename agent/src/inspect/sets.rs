@@ -1,27 +1,27 @@
 //! Inspecting a StatefulSet: can it be updated, must it be recreated, and what becomes of its pods and claims?
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use ballast_core::{
     bundle::{Bundle, Manifest},
-    findings::{Growth, SetChange},
+    findings::{SetChange, SetFinding},
     id::ObjectId,
     member::{
-        assess::{Evidence, Service, assess, live_replicas},
+        assess::{Assessment, Evidence, Service, assess, live_replicas},
+        claims,
         desired::desired,
-        diff::{REQUESTED_SIZE, differences, immutable_fields, requested_size},
-        disruption::{self, Group},
+        diff::{differences, holds_template, immutable_fields},
+        disruption::Group,
         json::Object,
-        marks, needs, ownership,
-        quota::Demand,
-        roll,
-        snag::Snag,
-        view::{Pods, Set, shared_labels},
+        marks, ownership, probation, recreate, roll,
+        services::Component,
+        snag::{ApiError, Snag},
+        strays,
+        view::{Pods, Running, Set, shared_labels},
     },
-    outcome::FailureReason,
+    outcome::{FailureReason, Wait},
 };
-use futures::future::try_join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Inspector, Part};
 use crate::cluster::{Namespace, Propagation, Write};
@@ -68,70 +68,125 @@ impl Inspector<'_> {
     pub(super) async fn set(&self, manifest: &Manifest, services: &[Service]) -> Result<Part, Snag> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
         let pods = self.pods_of(&id.name);
-        let mut object = desired(manifest, live, self.intent);
-        if object.at("/spec/replicas").is_null() {
-            let remembered = self.request.journal.sizes.get(&id.name).copied();
-            object.put("/spec/replicas", remembered.unwrap_or(1).max(live_replicas(None, &object, &pods)));
-        }
-        if Set::of(&object).replicas() > MOST_REPLICAS {
-            let message = format!("a set may have at most {MOST_REPLICAS} replicas");
-            return Err(FailureReason::InvalidSpec.because(message).on(id).at("spec.replicas").into());
-        }
-
+        let mut object = self.desired_set(manifest, &pods)?;
         let adopt = live.map_or(Ok(false), |live| self.must_adopt(id, live))?;
-        let (mut change, next) = match live {
+        let (mut change, mut next) = match live {
             None => {
                 (SetChange::Create, self.try_apply_new(id, &object, false).await?.unwrap_or_else(|| object.clone()))
             }
             Some(live) => self.try_update(id, live, &object, adopt).await?,
         };
-        let differences = live.map(|live| differences(id, live, &next)).unwrap_or_default();
-        if change == SetChange::Update && !adopt && differences.iter().all(|it| it.field == "spec.replicas") {
-            change = SetChange::None;
+
+        let mut part = Part { has_strays: adopt, ..Part::default() };
+        if let Some(live) = live {
+            if change == SetChange::Update && !adopt {
+                // Pods that restart in any case are not restarted onto an addition.
+                let running = Running { set: Set::of(live).into(), pods: pods.clone() };
+                part.remove_strays(id, &mut next, self.exacting || running.has_stale_pods());
+            }
+            part.differences = differences(id, live, &next);
+            if change == SetChange::Update && !adopt && part.differences.iter().all(|it| it.field == "spec.replicas") {
+                change = SetChange::None;
+            }
+            part.equivalent_revisions = self.equivalent_revisions(live, &next, &pods).await?;
         }
 
-        // An update in place can change no claim template, so with the same replicas it leaves the claims as they are.
-        let same_claims = change == SetChange::Update
-            && !adopt
-            && live.is_some_and(|live| Set::of(live).ordinals == Set::of(&next).ordinals);
-        let claims = if same_claims { BTreeMap::new() } else { self.claims(&next, live).await? };
-        let shard_label = self.request.policy.shards.as_ref().map(|shards| shards.label.as_str());
         let evidence = Evidence {
             live,
             next: &next,
             change,
             adopt,
             pods: &pods,
-            claims: (!same_claims).then_some(&claims),
+            claims: None,
+            catch_up: self.exacting,
+            cannot_grow: &[],
+            rollback: self.intent.rollback,
             services,
-            shard_label,
+            shard_label: self.request.policy.shards.as_ref().map(|shards| shards.label.as_str()),
         };
-        let assessment = assess(evidence)?;
-        let finding = assessment.finding;
-        try_join_all(finding.growth.iter().map(|growth| self.try_growth(growth, &claims[&growth.claim]))).await?;
-        if finding.differs() && !same_claims {
-            self.try_new_claims(&next, &claims).await?;
+        let Assessment { finding, evicts, starts_pods, blocker, demand, notes } = self.assess(evidence).await?;
+        self.check_way_is_clear(&finding, blocker, &pods)?;
+        if finding.replicas > live.map_or(0, |live| Set::of(live).replicas()) {
+            part.findings.lost_claims = claims::lost(self.request.journal, live, &next, self.claims().await?);
         }
 
         object.put("/spec/replicas", finding.live_replicas);
-        let mut part = Part {
-            body: Some(Manifest::new(&object)?),
-            rival: live.filter(|_| finding.differs()).and_then(ownership::last_other_manager).map(String::from),
-            differences,
-            notes: assessment.notes.into_iter().chain(live.and_then(|live| ownership::handover(live, adopt))).collect(),
-            group: Some(Group {
-                object: id.clone(),
-                labels: next.labels("/spec/template/metadata/labels"),
-                live_replicas: live.map_or(0, |_| finding.live_replicas),
-                replicas: finding.replicas,
-                restarts: assessment.evicts,
-            }),
-            demand: assessment.demand,
-            starts_pods: assessment.starts_pods.then_some(next),
-            ..Part::default()
-        };
+        part.body = Some(Manifest::new(&object)?);
+        part.rival = live.filter(|_| finding.differs()).and_then(ownership::last_other_manager).map(String::from);
+        part.notes.extend(notes.into_iter().chain(live.and_then(|live| ownership::handover(live, adopt))));
+        part.group = Some(Group {
+            object: id.clone(),
+            labels: next.labels("/spec/template/metadata/labels"),
+            live_replicas: live.map_or(0, |_| finding.live_replicas),
+            replicas: finding.replicas,
+            restarts: evicts,
+        });
+        part.component = Some(Component::new(id, live, &next, finding.gained_labels.clone()));
+        part.likeness = (finding.restarts > 0).then(|| probation::likeness(&next));
+        part.demand = demand;
+        part.starts_pods = starts_pods.then_some(next);
         part.findings.sets.push(finding);
         Ok(part)
+    }
+
+    /// The set to apply, with the count of replicas that it is to end with.
+    fn desired_set(&self, manifest: &Manifest, pods: &Pods) -> Result<Value, Snag> {
+        let (id, live, journal) = (manifest.id(), self.live.get(manifest.id()), self.request.journal);
+        let mut object = desired(manifest, live, self.intent);
+        if object.at("/spec/replicas").is_null() {
+            let remembered = journal.size_in_hand(id);
+            let found = || journal.sizes.get(&id.name).copied().unwrap_or(1).max(live_replicas(None, &object, pods));
+            object.put("/spec/replicas", remembered.unwrap_or_else(found));
+        } else if let Some(size) = journal.size_in_hand(id)
+            && manifest.value().at("/spec/replicas").is_null()
+            && !live.is_some_and(strays::is_scaled_by_another)
+        {
+            object.put("/spec/replicas", size.min(Set::of(&object).replicas()));
+        }
+        if Set::of(&object).replicas() > MOST_REPLICAS {
+            let message = format!("a set may have at most {MOST_REPLICAS} replicas");
+            return Err(FailureReason::InvalidSpec.because(message).on(id).at("spec.replicas").into());
+        }
+        Ok(object)
+    }
+
+    /// Assesses the set together with its claims, and tries what it would do to those.
+    async fn assess(&self, evidence: Evidence<'_>) -> Result<Assessment, Snag> {
+        let Evidence { live, next, .. } = evidence;
+        // An update in place can change no claim template, so with the same replicas it leaves right claims right.
+        let same_claims = evidence.change == SetChange::Update
+            && !evidence.adopt
+            && self.request.journal.is_exact()
+            && live.is_some_and(|live| Set::of(live).ordinals == Set::of(next).ordinals);
+        if same_claims {
+            return Ok(assess(&evidence)?);
+        }
+        let evidence = Evidence { claims: Some(self.claims().await?), ..evidence };
+        let mut assessment = assess(&evidence)?;
+        if let Some(live) = live {
+            let cannot_grow = &self.try_growth(live, next, &assessment.finding.growth).await?;
+            if !cannot_grow.is_empty() {
+                assessment = assess(&Evidence { cannot_grow, ..evidence })?;
+            }
+        }
+        if assessment.finding.differs() && !self.intent.rollback {
+            self.try_new_claims(next).await?;
+        }
+        Ok(assessment)
+    }
+
+    /// A change does not begin only to wait under its permit.
+    fn check_way_is_clear(&self, finding: &SetFinding, blocker: Option<Wait>, pods: &Pods) -> Result<(), Snag> {
+        if self.has_begun() {
+            return Ok(());
+        }
+        if finding.restarts > 0 {
+            let is_being_deleted =
+                |claim: &str| self.agent.cache.is_claim_being_deleted(&self.workload.namespace, claim);
+            let spared = pods.values().try_for_each(|pod| roll::spares_claims(pod, is_being_deleted));
+            spared.map_err(|snag| snag.as_wait().with_backoff())?;
+        }
+        recreate::may_begin(blocker, self.request.journal)
     }
 
     /// Finds out how the live set can become `object`, and what it would then be.
@@ -143,7 +198,9 @@ impl Inspector<'_> {
         adopt: bool,
     ) -> Result<(SetChange, Value), Snag> {
         let set = Set::of(live);
-        if let Some(wait) = set.hold().or_else(|| (!set.observed).then(|| roll::unobserved(set.id()))) {
+        // A foreign status is cleared only once the set is Ballast's.
+        let observed = set.observed || (adopt && set.foreign_status);
+        if let Some(wait) = set.hold().or_else(|| (!observed).then(|| roll::unobserved(set.id()))) {
             return Err(wait.with_backoff());
         }
         let mut update = object.clone();
@@ -180,64 +237,19 @@ impl Inspector<'_> {
         Ok((SetChange::Recreate(fields), next))
     }
 
-    async fn claims(&self, next: &Value, live: Option<&Value>) -> Result<BTreeMap<String, Value>, Snag> {
-        let set = Set::of(next);
-        let end = live.map_or(0, |live| Set::of(live).ordinals.end).max(set.ordinals.end);
-        let names = if self.namespace_exists { set.claims(set.ordinals.start..end) } else { Vec::new() };
-        Ok(self.home.claims(names).await?)
-    }
-
-    async fn try_growth(&self, growth: &Growth, claim: &Value) -> Result<(), Snag> {
-        let mut patch = json!({});
-        patch.put(REQUESTED_SIZE, growth.size.as_str());
-        if requested_size(claim) < requested_size(&patch) {
-            self.home.patch(&ObjectId::core("PersistentVolumeClaim", &growth.claim), &patch, Write::DryRun).await?;
-        }
-        Ok(())
-    }
-
-    /// Older API servers accept any claim template, and only the claims made from it are refused.
-    async fn try_new_claims(&self, next: &Value, existing: &BTreeMap<String, Value>) -> Result<(), Snag> {
-        let set = Set::of(next);
-        for template in next.items("/spec/volumeClaimTemplates") {
-            let mut names = set.ordinals.clone().map(|ordinal| set.claim(template.name(), ordinal));
-            let (name, replaces) = match names.find(|name| !existing.contains_key(name)) {
-                Some(missing) => (missing, false),
-                None => (set.claim(template.name(), set.ordinals.start), true),
-            };
-            let id = ObjectId::core("PersistentVolumeClaim", &name);
-            self.try_create(&id, &needs::sample_claim(template, &name), replaces).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn check_budgets(&self, groups: &[Group]) -> Result<(), Snag> {
-        if self.request.policy.ignore_disruption_budgets || !groups.iter().any(Group::stops_pods) {
-            return Ok(());
-        }
-        let is_budget = |id: &ObjectId| id.is("policy", "PodDisruptionBudget");
-        let mut budgets: Vec<Value> = self.home.list("policy/v1", "PodDisruptionBudget", "").await?;
-        if self.intent.rollback {
-            // Those that the failed revision added go before any pod does.
-            let added = self.request.journal.inventory.iter().filter(|id| is_budget(id) && !self.live.contains_key(id));
-            added.for_each(|id| budgets.retain(|budget| budget.name() != id.name));
-        }
-        for manifest in self.intent.bundle.manifests.iter().filter(|it| is_budget(it.id())) {
-            if self.intent.rollback && self.live.contains_key(manifest.id()) {
-                continue;
+    /// The revisions that its pods run, other than the set's own, and that hold the very template of `next`.
+    async fn equivalent_revisions(&self, live: &Value, next: &Value, pods: &Pods) -> Result<BTreeSet<String>, Snag> {
+        let own = Set::of(live).update_revision;
+        let others: BTreeSet<&String> = pods.values().map(|pod| &pod.revision).filter(|it| **it != own).collect();
+        let mut same = BTreeSet::new();
+        for name in others.into_iter().filter(|name| !name.is_empty()) {
+            match self.home.get(&ObjectId::new("apps/v1", "ControllerRevision", name)).await {
+                Ok(Some(revision)) if holds_template(&revision, next) => drop(same.insert(name.clone())),
+                // This only saves restarts, and must never be what stops a rollback.
+                Ok(_) | Err(ApiError { code: 403, .. }) => {}
+                Err(error) => return Err(error.into()),
             }
-            let mut budget = manifest.value();
-            let live = budgets.extract_if(.., |live| live.name() == manifest.id().name).next();
-            budget.put("/status", live.map(|mut live| live["status"].take()));
-            budgets.push(budget);
         }
-        Ok(disruption::check(&budgets, groups)?)
-    }
-
-    pub(super) async fn check_quotas(&self, demand: &Demand) -> Result<(), Snag> {
-        if demand.is_empty() || !self.namespace_exists || self.intent.rollback {
-            return Ok(());
-        }
-        Ok(demand.check(&self.home.list("v1", "ResourceQuota", "").await?)?)
+        Ok(same)
     }
 }

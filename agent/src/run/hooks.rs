@@ -8,7 +8,7 @@ use std::{
 };
 
 use ballast_core::{
-    id::Uid,
+    id::{ObjectId, Uid},
     link::{Check, Hook},
     member::{
         journal::{Drain, Journal},
@@ -60,7 +60,7 @@ impl Checks {
         let all = self.after_start.values().chain(self.before_stop.values().map(|(_, checking)| checking));
         let mut told = all.filter_map(|checking| match checking {
             Checking::Running(_, why) => why.borrow().clone(),
-            Checking::Passed => None,
+            Checking::Ended(_) => None,
         });
         told.find(|why| why.reason == wait.reason && why.object == wait.object).unwrap_or(wait)
     }
@@ -69,7 +69,8 @@ impl Checks {
 /// Checks run beside the target's task, since one may take minutes.
 enum Checking {
     Running(AbortOnDropHandle<Result<(), Failure>>, watch::Receiver<Option<Wait>>),
-    Passed,
+    /// Kept, since a task that has ended must not be polled again, and a failure may have to be told twice.
+    Ended(Result<(), Failure>),
 }
 
 impl Checking {
@@ -77,10 +78,13 @@ impl Checking {
         if let Self::Running(task, _) = self
             && let Some(result) = task.now_or_never()
         {
-            result.unwrap_or_else(|error| Err(FailureReason::HookFailed.because(error.to_string())))?;
-            *self = Self::Passed;
+            *self =
+                Self::Ended(result.unwrap_or_else(|error| Err(FailureReason::HookFailed.because(error.to_string()))));
         }
-        Ok(matches!(self, Self::Passed))
+        match self {
+            Self::Running(..) => Ok(false),
+            Self::Ended(result) => result.clone().map(|()| true),
+        }
     }
 }
 
@@ -91,9 +95,12 @@ impl<'a> Executor<'a> {
 
     fn start_checks(&self, phase: &'static str, pod: &Pod, checks: Vec<Check>, delay: Duration) -> Checking {
         if checks.is_empty() && delay.is_zero() {
-            return Checking::Passed;
+            return Checking::Ended(Ok(()));
         }
+        let set = pod.place().and_then(|(set, _)| self.body(&ObjectId::stateful_set(set)).ok()).unwrap_or_default();
+        let containers = set.items("/spec/template/spec/containers").iter().filter_map(|it| it.text("/name"));
         let subject = probe::Subject {
+            containers: containers.map(String::from).collect(),
             api: self.agent.api.clone(),
             namespace: self.workload.namespace.clone(),
             pod: pod.clone(),
@@ -128,7 +135,7 @@ impl<'a> Executor<'a> {
         self.run
             .checks
             .after_start
-            .retain(|uid, checking| present.contains(uid) || matches!(checking, Checking::Passed));
+            .retain(|uid, checking| present.contains(uid) || matches!(checking, Checking::Ended(Ok(()))));
         for pod in pods.into_iter().filter(|pod| pod.ready) {
             if !self.run.checks.after_start.contains_key(&pod.uid) {
                 // The cache keeps no labels.

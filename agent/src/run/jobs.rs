@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ballast_core::{
+    findings::JobFinding,
     id::ObjectId,
     member::{
         health::{self, after},
@@ -15,45 +16,31 @@ use ballast_core::{
     },
     outcome::{FailureReason, WaitReason},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Executor;
 use crate::cluster::{Propagation, Write};
 
+const TTL: &str = "/spec/ttlSecondsAfterFinished";
+/// A Job that removed itself the moment it ended could never be seen to have passed.
+const SHORTEST_TTL: u32 = 300;
+
 impl Executor<'_> {
-    pub(super) async fn run_job(&mut self, lane: usize, name: &str) -> Result<(), Snag> {
-        let id = ObjectId::new("batch/v1", "Job", name);
-        let job = self.body(&id)?;
-        let waiting = |message| WaitReason::Progressing.because(message).on(&id);
+    /// Gives the Job of this attempt, once it exists.
+    pub(super) async fn start_job(&mut self, name: &str) -> Result<Value, Snag> {
+        let id = ObjectId::job(name);
+        let mut job = self.body(&id)?;
         let inspected = self.run.inspection.versions.get(&id).map(|known| known.binding.uid.clone());
-        match self.home().get(&id).await? {
-            Some(live) if live.annotation(marks::RUN) == job.annotation(marks::RUN) => {
-                if !jobs::is_complete(&live)? {
-                    let own_limit = job.at("/spec/activeDeadlineSeconds").as_u64().map(Duration::from_secs);
-                    let began = live.text("/metadata/creationTimestamp").and_then(|time| time.parse().ok());
-                    let limit = self.change.policy.pod_timeout.max(own_limit.unwrap_or_default());
-                    let deadline = after(began.unwrap_or(self.since(lane)), limit);
-                    if self.now >= deadline {
-                        // It must not run on against whatever the rollback restores.
-                        let suspension = json!({"metadata": {"uid": binding(&live).uid}, "spec": {"suspend": true}});
-                        self.home().patch(&id, &suspension, Write::Real).await?;
-                        return Err(FailureReason::HookFailed
-                            .because(format!("it did not finish within {limit:?}"))
-                            .on(id)
-                            .into());
-                    }
-                    return Err(waiting("it is running").until(deadline));
-                }
-            }
+        let making_way = || WaitReason::Terminating.because("its last run is being deleted").on(&id).with_backoff();
+        let live = match self.home().get(&id).await? {
+            Some(live) if live.annotation(marks::RUN) == job.annotation(marks::RUN) => live,
             // A Job cannot be changed, so the last revision's makes way.
             Some(live) if Some(binding(&live).uid) == inspected => {
                 self.home().delete(&id, (&binding(&live).uid, None), Propagation::Foreground, Write::Real).await?;
                 self.run.inspection.versions.remove(&id);
-                return Err(WaitReason::Terminating.because("its last run is being deleted").on(id).with_backoff());
+                return Err(making_way());
             }
-            Some(live) if live.is_terminating() => {
-                return Err(WaitReason::Terminating.because("its last run is being deleted").on(id).with_backoff());
-            }
+            Some(live) if live.is_terminating() => return Err(making_way()),
             Some(_) => return Err(Snag::Moved(id)),
             // To run it again might run it twice.
             None if self.run.jobs_started.contains(name) => {
@@ -62,18 +49,89 @@ impl Executor<'_> {
             }
             None => {
                 self.before_writing(&id, &job).await?;
-                let mut job = job;
-                keep_result(&mut job);
+                job.put(TTL, job.count(TTL).map(|seconds| seconds.max(SHORTEST_TTL)));
                 let created = self.home().apply_new(&id, job, Write::Real).await;
-                self.created(&id, created)?;
-                self.run.jobs_started.insert(name.into());
-                return Err(waiting("it is running").until(self.change.trial(self.now).deadline(self.now)));
+                self.created(&id, created)?
+            }
+        };
+        self.run.jobs_started.insert(name.into());
+        Ok(live)
+    }
+
+    pub(super) async fn run_job(&mut self, lane: usize, name: &str) -> Result<(), Snag> {
+        let Some(finding) = self.unfinished_jobs().find(|job| job.name == name).cloned() else { return Ok(()) };
+        let job = self.start_job(name).await?;
+        if self.has_passed(&job).await? {
+            return Ok(());
+        }
+        let own_limit = job.at("/spec/activeDeadlineSeconds").as_u64().map(Duration::from_secs);
+        let limit = self.change.policy.pod_timeout.max(own_limit.unwrap_or_default());
+        // One that started early may have had to wait for the pods.
+        let began =
+            job.text("/metadata/creationTimestamp").and_then(|time| time.parse().ok()).filter(|_| !finding.early);
+        let deadline = after(began.unwrap_or(self.since(lane)), limit);
+        if self.now >= deadline {
+            let message = format!("it did not finish within {limit:?}");
+            return Err(FailureReason::HookFailed.because(message).on(finding.id()).into());
+        }
+        Err(WaitReason::Progressing.because("it is running").on(finding.id()).until(deadline))
+    }
+
+    /// Those that run beside the pods may end long before their turn to be waited for.
+    pub(super) async fn watch_over_early_jobs(&mut self) -> Result<(), Snag> {
+        for name in self.running_jobs(|job| job.early) {
+            let job = self.start_job(&name).await?;
+            self.has_passed(&job).await?;
+        }
+        Ok(())
+    }
+
+    /// No Job of a change that has failed runs on, against whatever the rollback restores.
+    pub(super) async fn suspend_jobs(&mut self) -> Result<(), Snag> {
+        for id in self.running_jobs(|_| true).iter().map(|name| ObjectId::job(name)) {
+            let Some(job) = self.home().get(&id).await? else { continue };
+            let mut patch = json!({"metadata": {"uid": binding(&job).uid}});
+            match jobs::is_complete(&job) {
+                Ok(false) => patch.put("/spec/suspend", true),
+                // Not at once: the failure must be in the journal first, or the Job would run again after a crash.
+                Err(_) if jobs::is_deleted_after(&job, false) => patch.put(TTL, SHORTEST_TTL),
+                Ok(true) | Err(_) => continue,
+            }
+            match self.home().patch(&id, &patch, Write::Real).await.map_err(Snag::from) {
+                // The failure that led here is the one to report.
+                Ok(_) | Err(Snag::Fail(_)) => {}
+                Err(snag) => return Err(snag),
             }
         }
+        Ok(())
+    }
+
+    pub(super) fn unfinished_jobs(&self) -> impl Iterator<Item = &JobFinding> {
+        let is_done = |name| self.journal.value.change.as_ref().is_some_and(|change| change.jobs_done.contains(name));
+        self.run.inspection.findings.jobs.iter().filter(move |job| !is_done(&job.name))
+    }
+
+    fn running_jobs(&self, chosen: impl Fn(&JobFinding) -> bool) -> Vec<String> {
+        let running = self.unfinished_jobs().filter(|job| chosen(job) && self.run.jobs_started.contains(&job.name));
+        running.map(|job| job.name.clone()).collect()
+    }
+
+    /// If it has, that is journalled.
+    async fn has_passed(&mut self, job: &Value) -> Result<bool, Snag> {
+        if !jobs::is_complete(job)? {
+            return Ok(false);
+        }
         let done = |journal: &mut Journal| {
-            journal.change.iter_mut().for_each(|change| change.jobs_done.extend([name.into()]));
+            if let Some(change) = &mut journal.change {
+                change.jobs_done.insert(job.name().into());
+            }
         };
-        self.agent.store.edit(self.journal, done).await
+        self.agent.store.edit(self.journal, done).await?;
+        if jobs::is_deleted_after(job, true) {
+            let id = ObjectId::job(job.name());
+            self.home().delete(&id, (&binding(job).uid, None), Propagation::Background, Write::Real).await?;
+        }
+        Ok(true)
     }
 
     pub(super) async fn await_deployment(&mut self, lane: usize, name: &str) -> Result<(), Snag> {
@@ -89,11 +147,4 @@ impl Executor<'_> {
         }
         Err(WaitReason::Progressing.because("its pods are rolling").on(id).until(deadline))
     }
-}
-
-/// A Job that removed itself the moment it ended could never be seen to have passed.
-fn keep_result(job: &mut serde_json::Value) {
-    const TTL: &str = "/spec/ttlSecondsAfterFinished";
-    const SHORTEST_TTL: u32 = 300;
-    job.put(TTL, job.count(TTL).map(|seconds| seconds.max(SHORTEST_TTL)));
 }

@@ -104,7 +104,10 @@ impl Executor<'_> {
     async fn prove(&self, id: &ObjectId) -> Result<Instant, Snag> {
         match self.proof(id) {
             Some(at) => Ok(at),
-            None => can_start(self.home(), id, &self.body(id)?).await.map(|()| Instant::now()),
+            None => {
+                can_start(self.home(), id, &self.body(id)?, self.run.inspection.doubts.get(id)).await?;
+                Ok(Instant::now())
+            }
         }
     }
 }

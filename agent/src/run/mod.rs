@@ -7,6 +7,7 @@ mod objects;
 mod pods;
 mod probe;
 mod recreate;
+mod status;
 mod volumes;
 
 use std::{
@@ -19,10 +20,14 @@ use ballast_core::{
     id::{ObjectId, Uid, WorkloadKey},
     member::{
         cursor::Cursor,
+        deadlines::Deadlines,
         health,
+        jobs::name_unfinished,
         journal::{Change, Journal},
         json::Object,
-        ownership, roll,
+        ownership,
+        probation::Probation,
+        roll::{self, Rules},
         snag::{Recheck, Snag},
         view::{Pod, Running, Set, binding},
     },
@@ -36,6 +41,7 @@ use tracing::{Instrument, Span};
 pub use hooks::restore_traffic;
 pub use probe::may_run_hooks;
 pub use recreate::finish_recreations;
+pub use status::clear_foreign_statuses;
 
 use crate::{
     Agent,
@@ -52,7 +58,8 @@ pub struct Run {
     unwritten: HashSet<String>,
     /// The step in hand in each lane.
     steps: HashMap<usize, Begun>,
-    missing_since: HashMap<ObjectId, Timestamp>,
+    deadlines: Deadlines,
+    probation: Probation,
     jobs_started: HashSet<String>,
     /// The set that was last applied, as the reply had it, and when that was sent.
     last_write: Option<(Set, Instant)>,
@@ -91,15 +98,16 @@ pub struct Executor<'a> {
 }
 
 impl Run {
-    pub fn new(plan: Arc<Plan>, inspection: Inspection, span: Span) -> Self {
+    pub fn new(plan: Arc<Plan>, mut inspection: Inspection, span: Span) -> Self {
         let written = plan.steps().filter(|step| matches!(step, Step::Apply { .. } | Step::Recreate { .. }));
         let unwritten = written.filter_map(Step::object).filter(ObjectId::is_stateful_set).map(|id| id.name).collect();
         Self {
             cursor: Cursor::new(plan),
+            probation: Probation::new(std::mem::take(&mut inspection.likeness)),
             inspection,
             unwritten,
             steps: HashMap::new(),
-            missing_since: HashMap::new(),
+            deadlines: Deadlines::default(),
             jobs_started: HashSet::new(),
             last_write: None,
             early: HashMap::new(),
@@ -124,8 +132,9 @@ impl Run {
 impl<'a> Executor<'a> {
     /// Succeeds once the plan is finished.
     pub async fn advance(&mut self) -> Result<(), Snag> {
-        let result = self.advance_lanes().await;
+        let result = self.advance_lanes().await.map_err(Snag::in_mid_change);
         if let Err(Snag::Fail(failure)) = &result {
+            self.suspend_jobs().await?;
             let open = self.run.steps.values().map(|step| &step.span);
             open.for_each(|span| trace::fail(span, failure.reason.as_str(), &failure.to_string()));
         }
@@ -134,6 +143,7 @@ impl<'a> Executor<'a> {
 
     async fn advance_lanes(&mut self) -> Result<(), Snag> {
         // A failure in any shard stops new work in all of them, so it is looked for first.
+        self.watch_over_early_jobs().await?;
         self.watch_over_pods().await?;
         let mut waits = BTreeMap::new();
         loop {
@@ -153,7 +163,8 @@ impl<'a> Executor<'a> {
             });
             begun.since.get_or_insert(self.now);
             let span = begun.span.clone();
-            match self.step(number, &shard, &step).instrument(span).await {
+            let result = self.step(number, &shard, &step).instrument(span).await;
+            match result.or_else(|snag| self.leave(&step, snag)) {
                 Ok(()) => {
                     self.agent.metrics.steps.get_or_create(&[("step", step.name())]).inc();
                     self.run.steps.remove(&number);
@@ -170,6 +181,19 @@ impl<'a> Executor<'a> {
         }
     }
 
+    /// A rollback goes on past any object but a set that refuses to be put back.
+    fn leave(&mut self, step: &Step, snag: Snag) -> Result<(), Snag> {
+        let writes_other_object = !matches!(step, Step::AwaitDeployment { .. })
+            && step.object().is_some_and(|object| !object.is_stateful_set());
+        match snag.in_mid_change() {
+            refusal @ Snag::Fail(_) if writes_other_object && self.change.is_rolling_back() => {
+                self.run.inspection.left.extend(refusal.as_left());
+                Ok(())
+            }
+            snag => Err(snag),
+        }
+    }
+
     async fn step(&mut self, lane: usize, shard: &[String], step: &Step) -> Result<(), Snag> {
         // The steps that stop pods apply the brake themselves, and those that only look need none.
         let begins_work = match step {
@@ -179,6 +203,7 @@ impl<'a> Executor<'a> {
             | Step::Apply { .. }
             | Step::LabelPods { .. }
             | Step::GrowVolumes { .. }
+            | Step::StartJob { .. }
             | Step::RunJob { .. }
             | Step::Release { .. }
             | Step::Delete { .. } => true,
@@ -195,6 +220,7 @@ impl<'a> Executor<'a> {
             Step::Recreate { set, .. } => self.recreate(set).await,
             Step::Scale { set, replicas, keep_claims } => self.scale(shard, set, *replicas, *keep_claims).await,
             Step::ReplacePods { set } => self.replace_pods(shard, set, &BTreeSet::new()).await,
+            Step::StartJob { name } => self.start_job(name).await.map(drop),
             Step::RunJob { name } => self.run_job(lane, name).await,
             Step::AwaitDeployment { name } => self.await_deployment(lane, name).await,
             Step::Settle => self.settle(lane).await,
@@ -212,21 +238,12 @@ impl<'a> Executor<'a> {
             return Ok(());
         }
         let trial = self.change.trial(self.now);
-        let mut missing = HashMap::new();
-        for running in &sets {
-            if self.run.unwritten.contains(&running.set.name) {
-                continue;
-            }
-            if let Some(deadline) = health::judge(running, trial)? {
+        let written: Vec<Running> =
+            sets.iter().filter(|it| !self.run.unwritten.contains(&it.set.name)).cloned().collect();
+        for running in &written {
+            let judged = self.run.deadlines.judge(running, trial);
+            if let Some(deadline) = judged.map_err(|failure| name_unfinished(failure, self.unfinished_jobs()))? {
                 self.wake_at(deadline);
-            }
-            if let Some((pod, what)) = health::overdue_pod(running) {
-                let since = self.run.missing_since.get(&pod).copied().unwrap_or(self.now);
-                if self.now >= trial.deadline(since) {
-                    return Err(health::timed_out(what, trial).on(pod).into());
-                }
-                self.wake_at(trial.deadline(since));
-                missing.insert(pod, since);
             }
             for pod in running.members().filter(|pod| pod.is_up()) {
                 if self.run.stopped.get(&pod.name).is_some_and(|(stopped, _)| *stopped != pod.uid) {
@@ -234,7 +251,16 @@ impl<'a> Executor<'a> {
                 }
             }
         }
-        self.run.missing_since = missing;
+        for running in &sets {
+            let judged = health::judge_bystanders(running, trial);
+            if judged != Ok(None)
+                && self.journal.value.changes_other_objects()
+                && let Some(deadline) = judged?
+            {
+                self.wake_at(deadline);
+            }
+        }
+        self.run.probation.observe(&written, Rules::new(&self.journal.value, self.change, None, self.now));
         self.check_started_pods(&sets).await
     }
 

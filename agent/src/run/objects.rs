@@ -11,7 +11,7 @@ use ballast_core::{
         json::Object,
         marks, needs, ownership, roll, secrets,
         snag::{ApiError, Snag},
-        strategy,
+        strategy, strays,
         view::{Set, binding},
     },
     outcome::{FailureReason, WaitReason},
@@ -100,6 +100,9 @@ impl Executor<'_> {
         let object = self.body(id)?;
         self.before_writing(id, &object).await?;
         if self.run.inspection.versions.contains_key(id) {
+            if self.run.inspection.with_strays.contains(id) {
+                self.take_over_strays(id).await?;
+            }
             if let Some(patch) = strategy::switch_to_recreate(&object) {
                 self.update(id, patch, true).await?;
             }
@@ -122,9 +125,18 @@ impl Executor<'_> {
         Ok(())
     }
 
+    async fn take_over_strays(&mut self, id: &ObjectId) -> Result<(), Snag> {
+        let live = self.unchanged(id).await?;
+        if strays::without(id, &live).is_some() {
+            self.remember(id, &live);
+            self.update(id, strays::takeover(id, &live), true).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn before_writing(&self, id: &ObjectId, object: &Value) -> Result<(), Snag> {
-        if self.run.inspection.unproven.contains(id) {
-            can_start(self.home(), id, object).await?;
+        if let Some(doubts) = self.run.inspection.doubts.get(id).filter(|doubts| doubts.unproven) {
+            can_start(self.home(), id, object, Some(doubts)).await?;
         }
         if id.is_stateful_set() && destroys_claims(object) && self.run.inspection.versions.contains_key(id) {
             self.scaled_down(id, Set::of(object).replicas()).await?;
@@ -142,13 +154,15 @@ impl Executor<'_> {
         roll::scaled_down(&self.home().running(Set::of(&live)).await?, replicas)
     }
 
-    pub(super) fn created(&mut self, id: &ObjectId, reply: Result<Value, ApiError>) -> Result<(), Snag> {
-        match reply {
-            Ok(written) => self.remember(id, &written),
-            Err(error) if error.is_conflict() => return Err(Snag::Moved(id.clone())),
-            Err(error) => return Err(error.into()),
+    pub(super) fn created(&mut self, id: &ObjectId, reply: Result<Value, ApiError>) -> Result<Value, Snag> {
+        match reply.inspect(|written| self.remember(id, written)) {
+            Err(error) if error.is_conflict() => Err(Snag::Moved(id.clone())),
+            // The cluster has stopped serving its kind since the agent looked that up.
+            Err(error) if error.code == 404 && !error.lacks_namespace() && self.change.is_rolling_back() => {
+                Err(FailureReason::InvalidSpec.because(error.message).on(id).into())
+            }
+            reply => Ok(reply?),
         }
-        Ok(())
     }
 
     async fn apply_secret(&mut self, id: &ObjectId) -> Result<(), Snag> {
@@ -159,7 +173,7 @@ impl Executor<'_> {
             return self.update(id, secrets::desired(secret, Some(&live), self.workload), true).await.map(drop);
         }
         let created = self.home().create(id, &secrets::desired(secret, None, self.workload), Write::Real).await;
-        self.created(id, created)
+        self.created(id, created).map(drop)
     }
 
     pub(super) async fn release(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Snag> {

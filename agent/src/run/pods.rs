@@ -8,6 +8,7 @@ use ballast_core::{
         assess::{WHEN_SCALED, destroys_claims},
         health::{self, after},
         json::Object,
+        marks,
         roll::{self, Move, Rules},
         snag::Snag,
         view::{Pod, Running},
@@ -34,7 +35,8 @@ type Decision<'a> = &'a (dyn Fn(&[Running], &Running, Rules) -> Result<Move, Sna
 impl Executor<'_> {
     pub(super) fn rules<'r>(&'r self, due: &'r BTreeSet<Uid>) -> Rules<'r> {
         let brake = self.brake.as_ref().or(self.truce.as_ref());
-        Rules { due, proven: &self.run.checks.proven, ..Rules::new(&self.journal.value, self.change, brake, self.now) }
+        let (proven, probation) = (&self.run.checks.proven, &self.run.probation);
+        Rules { due, proven, probation, ..Rules::new(&self.journal.value, self.change, brake, self.now) }
     }
 
     /// Decides from the cache. If that would stop a pod, decides again from what the API server says at this moment.
@@ -53,6 +55,7 @@ impl Executor<'_> {
         let result = async {
             self.look_early(shard, name).await?;
             let sets = self.observe(shard).await?;
+            self.relabel_current_pods(&sets).await?;
             let proposed = decide(self, &sets)?;
             let early = self.run.early.remove(name);
             let (set, returns) = match &proposed {
@@ -83,6 +86,23 @@ impl Executor<'_> {
         result
     }
 
+    /// A pod that runs the set's very template under another revision's name is given the new name, not restarted.
+    async fn relabel_current_pods(&self, sets: &[Running]) -> Result<(), Snag> {
+        let mut result = Ok(());
+        for running @ Running { set, .. } in sets.iter().filter(|it| !self.run.unwritten.contains(&it.set.name)) {
+            let Some(same) = self.run.inspection.equivalent_revisions.get(&set.name).filter(|_| set.observed) else {
+                continue;
+            };
+            for pod in
+                running.members().filter(|pod| pod.revision != set.update_revision && same.contains(&pod.revision))
+            {
+                self.home().label(&pod.name, &pod.uid, json!({marks::POD_REVISION: set.update_revision})).await?;
+                result = Err(WaitReason::Progressing.because("it is current already").on(pod.id()).until_change());
+            }
+        }
+        result
+    }
+
     pub(super) async fn replace_pods(&mut self, shard: &[String], set: &str, due: &BTreeSet<Uid>) -> Result<(), Snag> {
         match self.decide(shard, set, due, &roll::replace).await? {
             Move::Done => Ok(()),
@@ -98,7 +118,9 @@ impl Executor<'_> {
         keep_claims: bool,
     ) -> Result<(), Snag> {
         let decision = |sets: &[Running], target: &Running, rules: Rules| roll::scale(sets, target, replicas, rules);
-        let id = ObjectId::stateful_set(set);
+        // A set that the revision lacks is in no shard.
+        let (id, alone) = (ObjectId::stateful_set(set), [set.to_owned()]);
+        let shard = if shard.is_empty() { &alone } else { shard };
         match self.decide(shard, set, &BTreeSet::new(), &decision).await? {
             // The pods are gone and their claims are not, so the manifest's own policy can do no harm now.
             Move::Done if keep_claims && self.body(&id).is_ok_and(|body| destroys_claims(&body)) => {
@@ -122,6 +144,10 @@ impl Executor<'_> {
             }
             Move::Evict(pod) | Move::Delete(pod) | Move::Resize { stopping: Some(pod), .. } => pod.clone(),
         };
+        let is_being_deleted = |claim: &str| self.agent.cache.is_claim_being_deleted(&self.workload.namespace, claim);
+        if let Err(wait) = roll::spares_claims(&pod, is_being_deleted) {
+            return self.call_off_drains(shard).await.and(Err(wait));
+        }
         if !matches!(next, Move::Delete(_)) {
             self.drain(shard, &pod).await?;
         }
@@ -158,6 +184,7 @@ impl Executor<'_> {
         tracing::info!(workload = %self.workload, pod = pod.name, ready = pod.ready, "stopped a pod");
         self.agent.metrics.pods_stopped.inc();
         self.run.stopped.insert(pod.name.clone(), (pod.uid.clone(), tracing::debug_span!("pod", pod = pod.name)));
+        self.run.deadlines.note_stop();
         self.forget_drain(pod).await?;
         Err(roll::terminating(pod).until_change())
     }
@@ -201,6 +228,7 @@ impl Executor<'_> {
                 self.await_deployment(lane, &deployment.object.name).await?;
             }
         }
+        self.run.settling = None;
         Ok(())
     }
 

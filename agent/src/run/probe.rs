@@ -50,6 +50,8 @@ pub struct Subject {
     pub api: Api,
     pub namespace: Arc<str>,
     pub pod: Pod,
+    /// Those of its set's template. The pod may have others in front of them, such as a mesh's proxy.
+    pub containers: Vec<String>,
 }
 
 impl Subject {
@@ -92,8 +94,10 @@ impl Subject {
                 time::timeout(HTTP_DEADLINE, http_get(address, *port, path)).await.context("no reply")?
             }
             Probe::Exec { container, command } => {
-                let container = container.as_deref().or(live.text("/spec/containers/0/name")).unwrap_or_default();
-                self.exec(container, command).await
+                let running = live.items("/spec/containers");
+                let own = self.containers.iter().find(|name| running.iter().any(|it| it["name"] == **name));
+                let container = container.as_ref().or(own).map(String::as_str).or(live.text("/spec/containers/0/name"));
+                self.exec(container.unwrap_or_default(), command).await
             }
         }
     }

@@ -3,13 +3,14 @@
 use ballast_core::{
     id::ObjectId,
     member::{
+        health,
         journal::Journal,
         json::Object,
         marks,
         ownership::{self, fill},
         recreate::{Move, Recreation},
         snag::Snag,
-        view::Set,
+        view::{Running, Set},
     },
     outcome::FailureReason,
 };
@@ -29,13 +30,19 @@ impl Executor<'_> {
             let replacement = self.body(&id)?;
             self.before_writing(&id, &replacement).await?;
             let live = self.unchanged(&id).await?;
-            self.check_grown(&live, &replacement).await?;
-            let recreation = Recreation::begin(
-                &live,
-                &replacement,
-                &self.agent.cache.pods(&self.workload.namespace, name),
-                self.now,
-            )?;
+            if !self.change.is_rolling_back() {
+                self.check_grown(&live, &replacement).await?;
+            }
+            let pods = self.agent.cache.pods(&self.workload.namespace, name);
+            let recreation = Recreation::begin(&live, &replacement, &pods, self.now);
+            // The pod that it waits for may be one that the last change broke, and that only a rollback brings back.
+            if recreation.is_err() && self.change.recovering {
+                let running = Running { set: Set::of(&live).into(), pods };
+                if let Some(deadline) = health::judge(&running, self.change.trial(self.now))? {
+                    self.wake_at(deadline);
+                }
+            }
+            let recreation = recreation?;
             tracing::info!(workload = %self.workload, object = %id, "recreating");
             self.agent.store.edit(self.journal, |it| drop(it.recreations.insert(name.into(), recreation))).await?;
         }
@@ -73,6 +80,9 @@ async fn drive(
     loop {
         let Some(recreation) = journal.value.recreations.get(name).cloned() else { return Ok(None) };
         let live = home.get(&id).await?;
+        if live.as_ref().is_some_and(|live| recreation.shows_old_status(live)) {
+            return Err(recreation.adopting());
+        }
         let set = live.as_ref().map(Set::of);
         match (recreation.next(set.as_ref(), &agent.cache.pods(&namespace, name))?, set) {
             (Move::Delete, Some(set)) if may_delete && !set.held => {

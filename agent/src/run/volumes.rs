@@ -6,7 +6,7 @@ use ballast_core::{
     findings::Growth,
     id::ObjectId,
     member::{
-        assess,
+        claims::{self, TEMPLATES},
         diff::{REQUESTED_SIZE, requested_size},
         growth::{Mount, Progress, progress},
         json::Object,
@@ -25,11 +25,12 @@ impl Executor<'_> {
     /// nothing would show that the claim is to grow.
     pub(super) async fn check_grown(&self, live: &Value, next: &Value) -> Result<(), Snag> {
         let set = &Set::of(live);
-        let names: Vec<String> = assess::growing_templates(live, next)
+        let growing = || next.items(TEMPLATES).iter().filter(|template| claims::grows(live, template));
+        let names: Vec<String> = growing()
             .flat_map(|template| set.ordinals.clone().map(|ordinal| set.claim(template.name(), ordinal)))
             .collect();
         let claims = self.home().claims(names).await?;
-        let mut growth = assess::growth(live, next, &claims, set.replicas()).into_iter();
+        let mut growth = claims::growth(growing(), &set.name, set.ordinals.clone(), &claims).into_iter();
         match growth.find(|it| it.size.parse().is_ok_and(|size| requested_size(&claims[&it.claim]) < size)) {
             Some(missed) => Err(Snag::Moved(ObjectId::core("PersistentVolumeClaim", &missed.claim))),
             None => Ok(()),
@@ -47,6 +48,7 @@ impl Executor<'_> {
         let in_use = running.set.claims(running.set.ordinals.clone());
         let (since, trial) = (self.since(lane), self.change.trial(self.now));
         let (mut due, mut growing) = (BTreeSet::new(), None);
+        let mut deferred = None;
         for growth in claims {
             let id = ObjectId::core("PersistentVolumeClaim", &growth.claim);
             let claim = self.home().get(&id).await?.filter(|claim| binding(claim).uid == growth.uid);
@@ -61,6 +63,7 @@ impl Executor<'_> {
             match progress(&claim, size, mount, since, trial)? {
                 Progress::Grown => continue,
                 Progress::Growing => {}
+                Progress::Deferred(why) => deferred = Some(WaitReason::DependencyMissing.because(why).on(&id)),
                 Progress::NeedsRestart => due.extend(old_pod.map(|pod| pod.uid.clone())),
                 Progress::Unrequested => {
                     // With its version, so that a claim that someone has just made larger is not made smaller.
@@ -72,6 +75,10 @@ impl Executor<'_> {
             growing.get_or_insert((id, &growth.size));
         }
         let Some((id, size)) = growing else { return Ok(()) };
+        if let Some(wait) = deferred {
+            self.got_further(lane);
+            return Err(wait.with_backoff());
+        }
         self.wake_at(trial.deadline(since));
         if !due.is_empty()
             && let Err(snag) = self.replace_pods(shard, set, &due).await

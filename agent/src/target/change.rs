@@ -9,6 +9,7 @@ use ballast_core::{
     member::{
         health::{self, after},
         journal::{Change, Journal, set_names},
+        overdue::Stopwatch,
         snag::Snag,
     },
     outcome::{Failure, Wait, WaitReason},
@@ -35,6 +36,7 @@ pub struct Progress {
     followed: Option<Arc<Assignment>>,
     span: Option<Span>,
     pub wait: Option<Wait>,
+    stopwatch: Stopwatch,
     pacing: Pacing,
     erring_since: Option<Timestamp>,
     /// The sets that earlier runs had written, before the cluster moved.
@@ -80,7 +82,8 @@ impl Target {
         // What comes next begins with tidying up, so it is left to the next round.
         let Err(snag) = ended else { return Some(Timestamp::MIN) };
 
-        let wait = snag.as_wait();
+        let (wait, overdue) =
+            self.progress.stopwatch.report(&snag, self.journal.value.change.as_ref()?, Timestamp::now());
         match &snag {
             Snag::Wait(..) => self.progress.erring_since = None,
             Snag::Moved(_) => self
@@ -96,7 +99,7 @@ impl Target {
             self.progress.pacing.reset();
         }
         self.progress.wait = Some(wait);
-        alarm.into_iter().chain(self.progress.pacing.after(&snag)).min()
+        alarm.into_iter().chain(overdue).chain(self.progress.pacing.after(&snag)).min()
     }
 
     fn has_erred_too_long(&mut self) -> bool {
@@ -173,17 +176,27 @@ impl Target {
             self.progress.truce =
                 Some((now + TRUCE, WaitReason::Contested.because(format!("{rival} changed it back")).on(object)));
         }
-        Ok(Run::new(plan.into(), inspection, self.progress.span(journal)))
+        if !change.is_rolling_back() {
+            self.agent.store.edit(&mut self.journal, |journal| journal.note_sizes(&inspection.findings)).await?;
+        }
+        Ok(Run::new(plan.into(), inspection, self.progress.span(&self.journal.value)))
     }
 
     async fn finish(&mut self) -> Result<(), Snag> {
-        self.agent.store.edit(&mut self.journal, Journal::finish).await?;
+        let inspection = self.progress.run.as_ref().map(|run| &run.inspection);
+        let finish = |journal: &mut Journal| {
+            journal.note_left(inspection.map_or(&[], |it| &it.left));
+            journal.finish();
+        };
+        self.agent.store.edit(&mut self.journal, finish).await?;
+        // Such a Deployment may be down still, which only an inspection can say.
+        let is_whole = inspection.is_none_or(|it| it.outage.is_none());
         let settled = self.journal.value.last_good.as_ref().and_then(|good| good.attempt.as_ref());
         tracing::info!(workload = %self.workload, revision = settled.map(|attempt| attempt.revision.0), "settled");
         self.progress = Progress::default();
         self.inspecting.reset();
-        self.preflight =
-            self.assignment.as_ref().and_then(|it| Preflight::after_change(&self.journal.value, it, Timestamp::now()));
+        let assignment = self.assignment.as_ref().filter(|_| is_whole);
+        self.preflight = assignment.and_then(|it| Preflight::after_change(&self.journal.value, it, Timestamp::now()));
         Ok(())
     }
 

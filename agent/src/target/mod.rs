@@ -99,6 +99,11 @@ impl Target {
         if leaving {
             (self.progress, self.preflight) = (Progress::default(), None);
         }
+        if let Err(snag) = run::clear_foreign_statuses(&self.agent, &self.journal.value).await {
+            self.obstacle = Some(snag.as_wait());
+            return self.pacing.after(&snag);
+        }
+        self.obstacle = None;
         if !self.progress.is_running() {
             let tidied = self.tidy(leaving).await;
             self.obstacle = tidied.as_ref().err().map(Snag::as_wait);

@@ -93,7 +93,7 @@ impl Target {
             Need::Nothing => {
                 let settle = |journal: &mut Journal| journal.settle(assignment.attempt.clone(), inspection.bundle);
                 self.agent.store.edit(&mut self.journal, settle).await?;
-                Ok(Verdict::Converged)
+                inspection.outage.map_or(Ok(Verdict::Converged), |wait| Err(wait.until_change()))
             }
             Need::Wait(wait) => Err(wait.until_change()),
             Need::Permit => {

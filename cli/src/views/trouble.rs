@@ -83,8 +83,8 @@ pub fn advice(workload: &Workload, target: &Target) -> Vec<Advice> {
                 vec![tell("Change the workload, or what refuses it in the cluster. A refusal clears itself.")]
             }
             NotOwned => vec![tell("To take the object over, set `adopt: true`.")],
-            VolumeResizeFailed | ImagePullFailed | CrashLooping | Unschedulable | ReadyTimeout | HookFailed
-            | RollbackFailed | ApiUnavailable => {
+            VolumeResizeFailed | ImagePullFailed | CrashLooping | PodRejected | Unschedulable | ReadyTimeout
+            | HookFailed | RollbackFailed | ApiUnavailable => {
                 let back = (workload.revision > 1).then(|| run("Or go back", "rollback", ""));
                 [run("Apply a fix, or try again", "retry", "")].into_iter().chain(back).collect()
             }
@@ -103,6 +103,9 @@ pub fn advice(workload: &Workload, target: &Target) -> Vec<Advice> {
         Ok(PeerUnready) => tell("It goes on by itself once that pod is Ready."),
         Ok(DisruptionBudget) => tell("It goes on once the budget allows; `ignoreDisruptionBudgets` overrides it."),
         Ok(Terminating) => tell("If it lasts, look at the object's finalizers and at its node."),
+        Ok(Overdue) => {
+            tell("It keeps its permit, and forces nothing. Look at that object, its finalizers and its node.")
+        }
         Ok(ManualRestart) => tell("Delete the stale pods yourself, one at a time."),
         Ok(Held) => tell("To go on, take the annotation ballast.dev/hold off the StatefulSet in that cluster."),
         Ok(Drifted) => tell("Undo the change in that cluster, or set `drift: Repair`."),

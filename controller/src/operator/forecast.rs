@@ -89,7 +89,11 @@ fn consequences(findings: &Findings, policy: &Policy) -> Effect {
             Step::RunJob { name } => it.runs.push(format!("Job/{name}")),
             Step::Release { object, .. } => it.releases.push(object.to_string()),
             Step::Delete { object, .. } => it.deletes.push(object.to_string()),
-            Step::LabelPods { .. } | Step::ReplacePods { .. } | Step::AwaitDeployment { .. } | Step::Settle => {}
+            Step::LabelPods { .. }
+            | Step::StartJob { .. }
+            | Step::ReplacePods { .. }
+            | Step::AwaitDeployment { .. }
+            | Step::Settle => {}
         }
     }
     it

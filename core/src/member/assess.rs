@@ -1,24 +1,25 @@
 //! What a revision means for one StatefulSet, given what the API server made of it.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 
 use serde_json::Value;
 
 use super::{
-    diff::{REQUESTED_SIZE, requested_size},
+    claims::{self, ATTRIBUTES_CLASS, CLASS, Claims, TEMPLATES},
+    diff::requested_size,
     json::Object,
     quota::Demand,
-    view::{Pods, Running, Set, binding},
+    recreate,
+    view::{Pod, Pods, Running, Set, binding},
 };
 use crate::{
     findings::{Growth, SetChange, SetFinding},
     id::ObjectId,
-    outcome::{Failure, FailureReason},
+    outcome::{Failure, FailureReason, Wait},
     quantity::Quantity,
     selector::{Labels, Selector},
 };
 
-const CLASS: &str = "/spec/storageClassName";
 const TEMPLATE_LABELS: &str = "/spec/template/metadata/labels";
 pub const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
 pub const WHEN_DELETED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted";
@@ -32,7 +33,11 @@ pub struct Evidence<'a> {
     pub adopt: bool,
     pub pods: &'a Pods,
     /// Those of `next`'s claims that exist. None if the change cannot concern them.
-    pub claims: Option<&'a BTreeMap<String, Value>>,
+    pub claims: Option<&'a Claims>,
+    /// Whether to grow claims that are smaller than a template which stays as it is; and those that have refused to.
+    pub catch_up: bool,
+    pub cannot_grow: &'a [String],
+    pub rollback: bool,
     pub services: &'a [Service],
     pub shard_label: Option<&'a str>,
 }
@@ -52,6 +57,9 @@ pub struct Assessment {
     pub evicts: bool,
     /// Some pod will be made from the new template.
     pub starts_pods: bool,
+    /// A pod that must be Ready before the change can get anywhere.
+    pub blocker: Option<Wait>,
+    /// Of storage.
     pub demand: Demand,
     pub notes: Vec<String>,
 }
@@ -75,8 +83,8 @@ pub fn destroys_claims(set: &Value) -> bool {
     set.text(WHEN_SCALED) == Some("Delete")
 }
 
-pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
-    let Evidence { live, next, pods, claims, .. } = evidence;
+pub fn assess(evidence: &Evidence) -> Result<Assessment, Failure> {
+    let Evidence { live, next, pods, claims, .. } = *evidence;
     let new = Set::of(next);
     let old = live.map(Set::of);
     let (had, wanted) = (live_replicas(live, next, pods), new.replicas());
@@ -89,7 +97,7 @@ pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
             .map(String::from),
         live: live.map(binding),
         adopt: evidence.adopt,
-        change: evidence.change,
+        change: evidence.change.clone(),
         // A set is never made smaller than the pods that it will find: Kubernetes would stop the rest at once.
         live_replicas: if live.is_some() { had } else { had.max(wanted) },
         replicas: wanted,
@@ -103,63 +111,80 @@ pub fn assess(evidence: Evidence) -> Result<Assessment, Failure> {
     let restarting = || pods.range(first..first + wanted).filter(|(_, pod)| !same_template || future.is_stale(pod));
     finding.restarts = restarting().count() as u32;
 
+    let mut blocker = None;
     if let (Some(live), Some(old)) = (live, old) {
         if old.ordinals.start != first {
             let message = "Kubernetes would replace every pod at once, each on a new and empty claim";
             return Err(FailureReason::UnsafeChange.because(message).on(new.id()).at("spec.ordinals.start"));
         }
-        finding.gained_labels = gained_labels(live, next, &new.selector, evidence.services)?;
-        finding.growth = claims.map(|claims| growth(live, next, claims, had.max(wanted))).unwrap_or_default();
-        let dropped = old.claim_templates.iter().filter(|template| !new.claim_templates.contains(template));
-        finding.abandoned_claims =
-            dropped.flat_map(|it| old.ordinals.clone().map(|ordinal| old.claim(it, ordinal))).collect();
-        finding.unready = !Running { set: old.into(), pods: pods.clone() }.is_available();
+        finding.gained_labels = gained_labels(evidence, live, &new.selector)?;
+        if let Some(claims) = claims.filter(|_| !evidence.rollback) {
+            finding.growth = growth(evidence, live, claims, had);
+        }
+        finding.abandoned_claims = claims::abandoned(live, next);
+        let running = Running { set: old.into(), pods: pods.clone() };
+        finding.unready = !running.is_available();
+        if matches!(finding.change, SetChange::Recreate(_)) {
+            blocker = recreate::volume_blocker(&running, &new);
+        }
     }
     if live.into_iter().chain([next]).any(destroys_claims) {
         finding.doomed_claims = new.claims(first + wanted..first + had);
     }
 
-    let mut demand = Demand::default();
-    if finding.restarts > 0 || had != wanted {
-        demand.add_pods(next.at("/spec/template/spec"), wanted.into());
-        demand.add_pods(live.unwrap_or(next).at("/spec/template/spec"), -(pods.len() as i64));
-    }
-    let mut notes = Vec::new();
-    for template in next.items("/spec/volumeClaimTemplates") {
-        let (Some(claims), size) = (claims, requested_size(template)) else { break };
-        for name in new.ordinals.clone().map(|ordinal| new.claim(template.name(), ordinal)) {
-            match claims.get(&name) {
-                None => demand.add_storage(template, size, true),
-                Some(claim) if finding.growth.iter().any(|it| it.claim == name) => {
-                    demand.add_storage(claim, Quantity((size.0 - requested_size(claim).0).max(0)), false);
-                }
-                Some(claim)
-                    if finding.differs()
-                        && claim.text("/status/phase") == Some("Pending")
-                        && has_other_class(claim, template) =>
-                {
-                    let message = "it was never bound, and asks for another class than its template; delete it, or its pod cannot start";
-                    return Err(FailureReason::UnsafeChange
-                        .because(message)
-                        .on(ObjectId::core("PersistentVolumeClaim", &name)));
-                }
-                Some(claim) => notes.extend(mismatch(claim, template)),
-            }
-        }
-    }
+    let (demand, notes) =
+        claims.map(|claims| weigh_claims(evidence, claims, &finding)).transpose()?.unwrap_or_default();
     let evicts = !new.manual && restarting().any(|(_, pod)| pod.is_up());
     let mut ordinals = first..first + if finding.change == SetChange::None { wanted } else { had.max(wanted) };
     let starts_pods = finding.restarts > 0 || finding.differs() && ordinals.any(|it| !pods.contains_key(&it));
-    Ok(Assessment { finding, evicts, starts_pods, demand, notes })
+    Ok(Assessment { finding, evicts, starts_pods, blocker, demand, notes })
+}
+
+/// Counts the storage that the set is to gain, and notes the claims that stay unlike their templates.
+fn weigh_claims(evidence: &Evidence, claims: &Claims, finding: &SetFinding) -> Result<(Demand, Vec<String>), Failure> {
+    let (set, mut demand, mut notes) = (Set::of(evidence.next), Demand::default(), Vec::new());
+    let growing: HashSet<&str> = finding.growth.iter().map(|it| it.claim.as_str()).collect();
+    for template in evidence.next.items(TEMPLATES) {
+        let (size, mut missing) = (requested_size(template), set.replicas());
+        for claim in claims::made_from(claims, template, &set.name, set.ordinals.clone()) {
+            missing -= 1;
+            if let Some(why) = obstacle(evidence, claim, template).filter(|_| finding.differs() && !evidence.rollback) {
+                let id = ObjectId::core("PersistentVolumeClaim", claim.name());
+                return Err(FailureReason::UnsafeChange.because(why).on(id));
+            }
+            if growing.contains(claim.name()) {
+                demand.add_storage(claim, Quantity((size.0 - requested_size(claim).0).max(0)), 0);
+            } else {
+                notes.extend(claims::mismatch(claim, template));
+            }
+        }
+        if missing > 0 {
+            demand.add_storage(template, Quantity(size.0.saturating_mul(missing.into())), missing);
+        }
+    }
+    Ok((demand, notes))
+}
+
+/// Why the change cannot go ahead with this claim as it is.
+fn obstacle(evidence: &Evidence, claim: &Value, template: &Value) -> Option<&'static str> {
+    let before = evidence.live.and_then(|live| claims::counterpart(live, template));
+    let is_retuned = before.is_some_and(|before| claims::differs_in(ATTRIBUTES_CLASS, before, template));
+    if claim.text("/status/phase") == Some("Pending") && claims::differs_in(CLASS, claim, template) {
+        Some("it was never bound, and asks for another class than its template; delete it, or its pod cannot start")
+    } else if is_retuned && claims::differs_in(ATTRIBUTES_CLASS, claim, template) {
+        Some("a template's volumeAttributesClassName reaches no claim that exists; set it on the claims first")
+    } else {
+        None
+    }
 }
 
 /// The new labels that the set's selector, or a Service in front of it, will ask of the pods that run now.
-fn gained_labels(live: &Value, next: &Value, selector: &Selector, services: &[Service]) -> Result<Labels, Failure> {
+fn gained_labels(evidence: &Evidence, live: &Value, selector: &Selector) -> Result<Labels, Failure> {
     let selects = |selector: &Labels, labels: &Labels| {
         !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
     };
-    let (before, wanted) = (live.labels(TEMPLATE_LABELS), next.labels(TEMPLATE_LABELS));
-    let mut in_front = services.iter().filter(|service| selects(&service.next, &wanted));
+    let (before, wanted) = (live.labels(TEMPLATE_LABELS), evidence.next.labels(TEMPLATE_LABELS));
+    let mut in_front = evidence.services.iter().filter(|service| selects(&service.next, &wanted));
     let asked = selector.keys().chain(in_front.clone().flat_map(|service| service.next.keys()));
     let gained: Labels = asked
         .filter(|key| !before.contains_key(*key))
@@ -170,62 +195,32 @@ fn gained_labels(live: &Value, next: &Value, selector: &Selector, services: &[Se
     let serves_now = |service: &Service| service.live.as_ref().is_some_and(|live| selects(live, &before));
     let refused = if selector.matches(&carried) {
         in_front
-            .find(|service| serves_now(service) && !selects(&service.next, &carried))
+            .find(|service| !evidence.rollback && serves_now(service) && !selects(&service.next, &carried))
             .map(|service| service.id.clone())
     } else {
-        Some(ObjectId::stateful_set(next.name()))
+        Some(ObjectId::stateful_set(live.name()))
     };
     let message = "the running pods would no longer match it; a selector may gain or lose labels, not change one";
     refused
         .map_or(Ok(gained), |object| Err(FailureReason::UnsafeChange.because(message).on(object).at("spec.selector")))
 }
 
-/// The claims that have yet to reach the size of a template that grows.
-pub fn growth(live: &Value, next: &Value, claims: &BTreeMap<String, Value>, replicas: u32) -> Vec<Growth> {
-    let set = Set::of(next);
-    let mut growth = Vec::new();
-    for template in growing_templates(live, next) {
-        let size = requested_size(template);
-        let names = (set.ordinals.start..).take(replicas as usize).map(|ordinal| set.claim(template.name(), ordinal));
-        let bound =
-            names.filter_map(|name| claims.get(&name)).filter(|claim| claim.text("/status/phase") == Some("Bound"));
-        growth.extend(bound.filter(|claim| capacity(claim) < size).map(|claim| Growth {
-            claim: claim.name().into(),
-            uid: binding(claim).uid,
-            size: plain(template.at(REQUESTED_SIZE)),
-        }));
+/// The claims that must grow. Those of a template that does not itself grow are catching up.
+fn growth(evidence: &Evidence, live: &Value, claims: &Claims, had: u32) -> Vec<Growth> {
+    let set = Set::of(evidence.next);
+    let (growing, others): (Vec<_>, Vec<_>) =
+        evidence.next.items(TEMPLATES).iter().partition(|it| claims::grows(live, it));
+    let widest = set.ordinals.start..set.ordinals.end.max(set.ordinals.start + had);
+    let mut growth = claims::growth(growing, &set.name, widest, claims);
+    if evidence.catch_up {
+        growth.extend(claims::growth(others, &set.name, set.ordinals.clone(), claims));
     }
+    growth.retain(|it| !evidence.cannot_grow.contains(&it.claim));
     growth
 }
 
-/// Those of `next`'s claim templates that ask for more than `live`'s of the same name.
-pub fn growing_templates<'a>(live: &Value, next: &'a Value) -> impl Iterator<Item = &'a Value> {
-    next.items("/spec/volumeClaimTemplates").iter().filter(|template| {
-        let mut before = live.items("/spec/volumeClaimTemplates").iter();
-        before.any(|before| before.name() == template.name() && requested_size(before) < requested_size(template))
-    })
-}
-
-pub fn capacity(claim: &Value) -> Quantity {
-    Quantity::from_json(claim.at("/status/capacity/storage")).unwrap_or_default()
-}
-
-fn has_other_class(claim: &Value, template: &Value) -> bool {
-    template.text(CLASS).is_some_and(|class| claim.text(CLASS) != Some(class))
-}
-
-fn mismatch(claim: &Value, template: &Value) -> Option<String> {
-    let field = if requested_size(claim) != requested_size(template) {
-        REQUESTED_SIZE
-    } else if has_other_class(claim, template) {
-        CLASS
-    } else {
-        return None;
-    };
-    let [has, wants] = [claim, template].map(|object| plain(object.at(field)));
-    Some(format!("PersistentVolumeClaim/{} has {has} where its template has {wants}, and is left alone", claim.name()))
-}
-
-fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
+/// Whether this claim grows because its template does in this very change.
+pub fn grows_with_its_template(live: &Value, next: &Value, claim: &str) -> bool {
+    let mut growing = next.items(TEMPLATES).iter().filter(|template| claims::grows(live, template));
+    growing.any(|it| Pod::place_of(claim).is_some_and(|(stem, _)| stem == claims::stem(it.name(), next.name())))
 }

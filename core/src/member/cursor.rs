@@ -29,9 +29,12 @@ impl Cursor {
     pub fn runnable(&self) -> impl Iterator<Item = (usize, &Lane, &Step)> {
         self.plan.phases.get(self.phase).into_iter().flat_map(|phase| {
             let lanes = phase.lanes.iter().enumerate();
-            lanes
-                .filter_map(|(number, lane)| Some((number, lane, lane.steps.get(self.finished[number])?)))
-                .take(phase.width.max(1))
+            let unfinished =
+                lanes.filter_map(|(number, lane)| Some((number, lane, lane.steps.get(self.finished[number])?)));
+            unfinished.scan(0, |shards, next| {
+                *shards += usize::from(!next.1.shard.is_empty());
+                (*shards <= phase.width.max(1)).then_some(next)
+            })
         })
     }
 

@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{
+    claims::capacity,
     configuration::Configuration,
+    diff::{REQUESTED_SIZE, requested_size},
     json::{Object, child},
     marks, strategy,
     view::own_strategy,
@@ -29,6 +31,16 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
         for kept in intent.bundle.keep_live.iter().filter(|kept| kept.covers(id)) {
             object.put(&kept.path, live.at(&kept.path).clone());
         }
+    }
+    // No claim can shrink, so a manifest that asks for less could never be applied again.
+    if let Some(live) = live.filter(|_| id.is("", "PersistentVolumeClaim"))
+        && requested_size(&object) <= capacity(live)
+        && requested_size(&object) < requested_size(live)
+    {
+        object.put(REQUESTED_SIZE, live.at(REQUESTED_SIZE).clone());
+    }
+    if let Some(live) = live.filter(|_| id.is("", "ServiceAccount")) {
+        keep_platform_pull_secrets(&mut object, live);
     }
     mark_owned(&mut object, intent.workload);
     if id.is_stateful_set() || id.is("apps", "Deployment") {
@@ -63,6 +75,17 @@ fn name_account(object: &mut Value, live: Option<&Value>) {
     let named = |object: &Value| fields.iter().find_map(|field| object.text(field)).map(String::from);
     let account = named(object).or_else(|| live.and_then(named).map(|_| String::new()));
     fields.iter().for_each(|field| object.put(field, account.clone()));
+}
+
+/// OpenShift adds a pull Secret of its own to each account, and again whenever an apply replaces the list.
+fn keep_platform_pull_secrets(account: &mut Value, live: &Value) {
+    let prefix = format!("{}-dockercfg-", live.name());
+    let Some(listed) = account.get_mut("imagePullSecrets").and_then(Value::as_array_mut) else { return };
+    for added in live.items("/imagePullSecrets") {
+        if added.text("/name").is_some_and(|name| name.starts_with(&prefix)) && !listed.contains(added) {
+            listed.push(added.clone());
+        }
+    }
 }
 
 /// A manifest that would put a live object back as it is now.

@@ -87,3 +87,23 @@ pub const REQUESTED_SIZE: &str = "/spec/resources/requests/storage";
 pub fn requested_size(claim: &Value) -> Quantity {
     Quantity::from_json(claim.at(REQUESTED_SIZE)).unwrap_or_default()
 }
+
+/// Whether a ControllerRevision holds the set's pod template. Kubernetes 1.34 stopped writing some nulls, so it takes
+/// a template from before then for another.
+pub fn holds_template(revision: &Value, set: &Value) -> bool {
+    let mut stored = revision.at("/data/spec/template").clone();
+    stored.put("/$patch", Value::Null);
+    same_but_for_nulls(&stored, set.at("/spec/template"))
+}
+
+fn same_but_for_nulls(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Object(x), Value::Object(y)) => {
+            x.keys().chain(y.keys().filter(|key| !x.contains_key(*key))).all(|key| same_but_for_nulls(&a[key], &b[key]))
+        }
+        (Value::Array(x), Value::Array(y)) => {
+            x.len() == y.len() && x.iter().zip(y).all(|(a, b)| same_but_for_nulls(a, b))
+        }
+        _ => a == b,
+    }
+}

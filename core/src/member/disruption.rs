@@ -10,7 +10,7 @@ use crate::{
     selector::{Labels, Selector},
 };
 
-/// The pods of one StatefulSet or Deployment.
+/// The pods of one StatefulSet or Deployment, or of a Job that are there while pods stop.
 #[derive(Clone, Debug)]
 pub struct Group {
     pub object: ObjectId,
@@ -44,6 +44,11 @@ pub fn check(budgets: &[Value], groups: &[Group]) -> Result<(), Failure> {
             return refuse(budget, format!("{both}, so Kubernetes evicts none of them"));
         }
         let covered = || groups.iter().filter(|it| selector.matches(&it.labels));
+        let counts_replicas = !budget.at("/spec/minAvailable").is_u64();
+        if let Some(job) = covered().find(|it| counts_replicas && it.object.is("batch", "Job")) {
+            let why = "so Kubernetes cannot count its pods, and evicts none of them";
+            return refuse(budget, format!("it also covers the pod of {}, {why}", job.object));
+        }
         let ours: u32 = covered().map(|it| it.live_replicas).sum();
         let others = budget.count("/status/expectedPods").unwrap_or(0).saturating_sub(ours);
         // The last pod of a scale-down is still counted when it is asked to go.

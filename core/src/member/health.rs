@@ -16,8 +16,8 @@ use crate::{
 /// Restarts that make a crash loop. A first install gets more: databases often crash until their peers exist.
 const RESTARTS_IN_UPDATE: u32 = 2;
 const RESTARTS_IN_INSTALL: u32 = 5;
-/// An image has this part of `podTimeout` to be pulled after all: by default 30 s, in which a kubelet tries three times.
-const PULL_SHARE: u32 = 20;
+/// By default that is 30 s, in which a kubelet tries three times to pull an image.
+const PATIENCE_SHARE: u32 = 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Trial<'a> {
@@ -30,12 +30,18 @@ pub struct Trial<'a> {
     /// The change follows one that failed, so it also answers for the pods that it found.
     pub recovering: bool,
     pub pod_timeout: Duration,
+    pub settle: Duration,
 }
 
 impl Trial<'_> {
     /// Deadlines count from what Kubernetes and the journal have stored, so they outlast the agent.
     pub fn deadline(&self, since: Timestamp) -> Timestamp {
         after(since.max(self.started), self.pod_timeout)
+    }
+
+    /// The part of `podTimeout` for which a registry or a node may stumble, before a pod is given up on.
+    pub fn patience(&self) -> Duration {
+        self.pod_timeout / PATIENCE_SHARE
     }
 }
 
@@ -59,8 +65,8 @@ pub fn judge(running: &Running, trial: Trial) -> Result<Option<Timestamp>, Failu
         match pod.trouble.as_deref() {
             Some(trouble) => {
                 // A registry may only have stumbled, and an unschedulable pod's node may be on its way.
-                let pull = (trouble.reason == FailureReason::ImagePullFailed)
-                    .then(|| after(pod.since, trial.pod_timeout / PULL_SHARE));
+                let pull =
+                    (trouble.reason == FailureReason::ImagePullFailed).then(|| after(trouble.since, trial.patience()));
                 next = next.into_iter().chain(pull.filter(|time| trial.now < *time)).min();
                 let hopeless = pull.map_or(trouble.restarts >= restarts, |time| trial.now >= time);
                 // Nothing comes after a rollback, so there is nothing to gain by giving up on it early.
@@ -74,6 +80,24 @@ pub fn judge(running: &Running, trial: Trial) -> Result<Option<Timestamp>, Failu
         next = next.into_iter().chain([deadline]).min();
     }
     Ok(next)
+}
+
+/// Fails if most of the set's pods have gone down since the change began, though it restarted none of them. That is
+/// for a change that has written other objects, such as a NetworkPolicy. Otherwise says when it would fail.
+pub fn judge_bystanders(running: &Running, trial: Trial) -> Result<Option<Timestamp>, Failure> {
+    // Kubernetes cuts its timestamps down to the second.
+    let since = |pod: &Pod| pod.since + SignedDuration::from_secs(1);
+    let fell = |pod: &Pod| !pod.ready && !pod.terminating && since(pod) > trial.started;
+    let fallen: Vec<_> = running.members().filter(|pod| fell(pod) && trial.before.contains(&pod.uid)).collect();
+    let most = fallen.len() * 2 > running.set.replicas() as usize;
+    let Some(last) = fallen.into_iter().max_by_key(|pod| pod.since).filter(|_| most && !trial.rollback) else {
+        return Ok(None);
+    };
+    let deadline = trial.deadline(since(last));
+    if trial.now < deadline {
+        return Ok(Some(deadline));
+    }
+    Err(timed_out("most pods turned unready after the change to other objects, and were not back", trial).on(last.id()))
 }
 
 /// Whether a change's pods are judged all the same, while its inspection has come to this. Not while Kubernetes has

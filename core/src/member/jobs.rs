@@ -2,28 +2,93 @@
 
 use serde_json::Value;
 
-use super::{journal::Settled, json::Object};
+use super::{journal::Settled, json::Object, marks};
 use crate::{
-    bundle::Manifest,
+    bundle::{Bundle, Manifest},
     findings::JobFinding,
-    outcome::{Failure, FailureReason},
+    id::ObjectId,
+    outcome::{Failure, FailureReason, Wait, WaitReason},
 };
 
-/// Where a Job runs in a change from `last_good`, or in a first install, if it runs at all.
-pub fn due(manifest: &Manifest, last_good: Option<&Settled>) -> Option<JobFinding> {
+const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
+const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Before,
+    /// It starts before the sets change, and is waited for after.
+    Beside,
+    After,
+}
+
+/// Where a Job of the bundle runs in a change from `last_good`, or in a first install, if it runs at all.
+pub fn due(manifest: &Manifest, bundle: &Bundle, last_good: Option<&Settled>) -> Option<JobFinding> {
     let job = manifest.value();
-    let before = match job.annotation("helm.sh/hook") {
-        Some(hooks) => {
-            let event = if last_good.is_some() { "upgrade" } else { "install" };
-            let phases = hooks.split(',').filter_map(|hook| hook.trim().strip_suffix(event));
-            phases.map(|phase| phase == "pre-").max()?
-        }
-        // A plain Job runs again only if it changes, as it would under kubectl.
-        None if last_good.is_some_and(|good| good.bundle.manifests.iter().any(|it| **it == *manifest)) => return None,
-        None => false,
+    let against_sets = || {
+        let sets = bundle.manifests.iter().filter(|it| it.id().is_stateful_set());
+        wave(&job).cmp(&sets.map(|set| wave(&set.value())).min().unwrap_or(0))
     };
-    let weight = job.annotation("helm.sh/hook-weight").and_then(|weight| weight.trim().parse().ok()).unwrap_or(0);
-    Some(JobFinding { name: job.name().into(), before, weight })
+    // Argo CD ignores Helm's hooks where it finds its own.
+    let phase = if job.annotation(ARGO_HOOK).is_some() {
+        let has = |hook| lists(&job, ARGO_HOOK, hook);
+        match () {
+            () if has("Skip") => return None,
+            () if has("PreSync") || has("Sync") && against_sets().is_lt() => Phase::Before,
+            () if has("Sync") && against_sets().is_eq() => Phase::Beside,
+            () if has("Sync") || has("PostSync") => Phase::After,
+            () => return None,
+        }
+    } else if job.annotation("helm.sh/hook").is_some() {
+        let event = if last_good.is_some() { "upgrade" } else { "install" };
+        let has = |(prefix, _): &(&str, Phase)| lists(&job, "helm.sh/hook", &format!("{prefix}-{event}"));
+        [("pre", Phase::Before), ("post", Phase::After)].into_iter().find(has)?.1
+    } else if last_good.is_some_and(|good| good.bundle.manifests.iter().any(|it| **it == *manifest)) {
+        // A plain Job runs again only if it changes, as it would under kubectl.
+        return None;
+    } else if against_sets().is_lt() {
+        Phase::Before
+    } else {
+        Phase::After
+    };
+    let early = phase == Phase::Beside || (phase == Phase::After && job.annotation(marks::START) == Some("early"));
+    let weight = number(&job, ARGO_WAVE).or(number(&job, "helm.sh/hook-weight")).unwrap_or(0);
+    Some(JobFinding { name: job.name().into(), before: phase == Phase::Before, early, weight })
+}
+
+fn lists(job: &Value, annotation: &str, word: &str) -> bool {
+    job.annotation(annotation).is_some_and(|words| words.split(',').any(|it| it.trim() == word))
+}
+
+fn number(object: &Value, annotation: &str) -> Option<i32> {
+    object.annotation(annotation)?.trim().parse().ok()
+}
+
+fn wave(object: &Value) -> i32 {
+    number(object, ARGO_WAVE).unwrap_or(0)
+}
+
+/// Whether the Job's manifest asks that it be deleted after this result.
+pub fn is_deleted_after(job: &Value, succeeded: bool) -> bool {
+    let (helm, argo) = if succeeded { ("hook-succeeded", "HookSucceeded") } else { ("hook-failed", "HookFailed") };
+    lists(job, "helm.sh/hook-delete-policy", helm) || lists(job, "argocd.argoproj.io/hook-delete-policy", argo)
+}
+
+pub fn is_running(job: &Value) -> bool {
+    job.count("/status/active").is_some_and(|pods| pods > 0) && job["spec"]["suspend"] != true && !job.is_terminating()
+}
+
+/// Adds to a pod's failure the Jobs that it may have been waiting for.
+pub fn name_unfinished<'a>(mut failure: Failure, jobs: impl IntoIterator<Item = &'a JobFinding>) -> Failure {
+    if failure.reason == FailureReason::ReadyTimeout || failure.reason == FailureReason::CrashLooping {
+        for job in jobs.into_iter().filter(|job| !job.before).take(3) {
+            failure.message += &if job.early {
+                format!("; {} had not finished", job.id())
+            } else {
+                format!("; {} follows the pods: if they wait for it, annotate it {}: early", job.id(), marks::START)
+            };
+        }
+    }
+    failure
 }
 
 pub fn is_complete(job: &Value) -> Result<bool, Failure> {
@@ -41,4 +106,15 @@ pub fn is_rolled_out(deployment: &Value) -> bool {
     let wanted = count("/spec/replicas");
     count("/status/observedGeneration") >= count("/metadata/generation")
         && ["/status/replicas", "/status/updatedReplicas", "/status/availableReplicas"].map(count) == [wanted; 3]
+}
+
+/// Why a Deployment that has rolled out is not Ready now. It may lack as many pods as its own strategy allows.
+pub fn outage(deployment: &Value) -> Option<Wait> {
+    let conditions = deployment.items("/status/conditions");
+    let failing = |kind: &str| conditions.iter().find(|it| it["type"] == kind && it["status"] == "False");
+    let count = |pointer| deployment.count(pointer).unwrap_or(0);
+    let (available, wanted) = (count("/status/availableReplicas"), count("/spec/replicas"));
+    let is_down = failing("Available").or(failing("Progressing")).is_some() || available == 0;
+    let wait = WaitReason::PeerUnready.because(format!("{available} of its {wanted} pods are available"));
+    (is_down && available < wanted).then(|| wait.on(ObjectId::new("apps/v1", "Deployment", deployment.name())))
 }

@@ -46,6 +46,10 @@ pub struct Settled {
     /// The digests of the revision. `bundle` may since have gained what a later change found live.
     pub digest: Digest,
     pub content: Digest,
+    /// The change that brought it left no field of another's, and no claim too small, so any that shows is drift.
+    /// Otherwise it may have been there all along: it is reported, and left to the next revision.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exact: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,7 +94,7 @@ pub struct Start {
 
 impl Settled {
     pub fn new(attempt: Attempt, bundle: Arc<Bundle>) -> Self {
-        Self { attempt: Some(attempt), digest: bundle.digest(), content: bundle.content_digest(), bundle }
+        Self { attempt: Some(attempt), digest: bundle.digest(), content: bundle.content_digest(), bundle, exact: false }
     }
 }
 
@@ -114,6 +118,7 @@ impl Change {
             rollback: self.is_rolling_back(),
             recovering: self.recovering,
             pod_timeout: self.policy.pod_timeout,
+            settle: self.policy.settle,
         }
     }
 }
@@ -157,6 +162,26 @@ impl Journal {
         self.last_good.as_ref().filter(|good| good.attempt.as_ref() == Some(attempt))
     }
 
+    pub fn is_exact(&self) -> bool {
+        self.last_good.as_ref().is_some_and(|good| good.exact)
+    }
+
+    /// The count that the change under way is to leave a set with, if its manifest leaves that out. The live count may
+    /// be higher for now, so that Kubernetes stops no pod that the set found.
+    pub fn size_in_hand(&self, set: &ObjectId) -> Option<u32> {
+        let manifest = self.active()?.bundle.manifests.iter().find(|it| it.id() == set)?;
+        self.sizes.get(&set.name).copied().filter(|_| manifest.value()["spec"]["replicas"].is_null())
+    }
+
+    /// Whether the change under way touches more than StatefulSets.
+    pub fn changes_other_objects(&self) -> bool {
+        let others = |bundle: &Bundle| -> BTreeSet<Digest> {
+            bundle.manifests.iter().filter(|it| !it.id().is_stateful_set()).map(|it| it.digest()).collect()
+        };
+        let both = self.active().zip(self.last_good.as_ref());
+        both.is_some_and(|(change, good)| others(&change.bundle) != others(&good.bundle))
+    }
+
     pub fn hold(&self) -> Option<Hold> {
         match &self.change.as_ref()?.state {
             State::Forward => Some(Hold::Changing),
@@ -183,14 +208,19 @@ impl Journal {
         if self.is_blank() && findings.sets.iter().any(|set| set.live.is_some()) {
             // The content digest is the new revision's, so that no Job takes an adoption for an upgrade.
             let content = bundle.content_digest();
-            self.last_good =
-                Some(Settled { attempt: None, bundle: found.clone().into(), digest: Digest::default(), content });
+            self.last_good = Some(Settled {
+                attempt: None,
+                bundle: found.clone().into(),
+                digest: Digest::default(),
+                content,
+                exact: false,
+            });
         } else {
             self.remember(found, recovering);
         }
         self.permit = assignment.grant.as_ref().map(|grant| grant.permit);
         self.inventory.extend(objects(&bundle));
-        self.sizes.extend(findings.sets.iter().map(|set| (set.name.clone(), set.replicas)));
+        self.note_sizes(findings);
         // A retry does not run again the Jobs that passed.
         let retried = self.change.take().filter(|change| change.attempt.is_of_revision(&assignment.attempt));
         self.change = Some(Change {
@@ -207,6 +237,10 @@ impl Journal {
             jobs_done: retried.map(|change| change.jobs_done).unwrap_or_default(),
             state: State::Forward,
         });
+    }
+
+    pub fn note_sizes(&mut self, findings: &Findings) {
+        self.sizes.extend(findings.sets.iter().map(|set| (set.name.clone(), set.replicas)));
     }
 
     /// Adds to the last good revision what a rollback must put back, though no revision ever had it.
@@ -268,6 +302,15 @@ impl Journal {
         };
     }
 
+    /// Adds to the failure what its rollback could not put back.
+    pub fn note_left(&mut self, left: &[String]) {
+        if let Some(State::RollingBack(failure)) = self.change.as_mut().map(|change| &mut change.state) {
+            for what in left {
+                failure.message += &format!("; not put back: {what}");
+            }
+        }
+    }
+
     /// Records that the plan, forwards or back, has run to its end.
     pub fn finish(&mut self) {
         let Some(mut change) = self.change.take() else { return };
@@ -275,7 +318,12 @@ impl Journal {
             State::Forward if change.purpose == Purpose::Removal => {
                 *self = Self { permit: self.permit, ..Self::new(self.workload.clone()) }
             }
-            State::Forward => self.settle(change.attempt, change.bundle),
+            State::Forward => {
+                self.settle(change.attempt, change.bundle);
+                if let Some(good) = &mut self.last_good {
+                    good.exact |= change.purpose != Purpose::Repair;
+                }
+            }
             State::RollingBack(failure) | State::Failed(failure, _) => {
                 (change.bundle, change.before) = Default::default();
                 self.change = Some(Change { state: State::Failed(failure, Aftermath::RolledBack), ..change });
@@ -286,7 +334,7 @@ impl Journal {
     pub fn settle(&mut self, attempt: Attempt, bundle: Arc<Bundle>) {
         self.inventory = objects(&bundle).collect();
         self.sizes.retain(|name, _| self.inventory.contains(&ObjectId::stateful_set(name)));
-        self.last_good = Some(Settled::new(attempt, bundle));
+        self.last_good = Some(Settled { exact: self.is_exact(), ..Settled::new(attempt, bundle) });
         self.change = None;
     }
 }

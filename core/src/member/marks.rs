@@ -13,6 +13,8 @@ pub const NAMESPACE: &str = "ballast.dev/namespace";
 pub const HOLD: &str = "ballast.dev/hold";
 /// Set to "false" by users on a ConfigMap, or a hub Secret, that pods reload by themselves.
 pub const RESTART: &str = "ballast.dev/restart";
+/// Set to "early" by users on a Job that the pods wait for.
+pub const START: &str = "ballast.dev/start";
 
 /// The manifest's own update strategy, as JSON, to be given back when the set leaves.
 pub const STRATEGY: &str = "ballast.dev/update-strategy";
@@ -34,4 +36,5 @@ pub const HANDOVER: &str = "ballast.dev/handover";
 
 /// Kubernetes puts these on every pod of a StatefulSet.
 pub const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
+pub const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
 pub const POD_REVISION: &str = "controller-revision-hash";

@@ -2,14 +2,16 @@
 //!
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
 //! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`],
-//!   [`needs`], [`quota`], [`disruption`], [`strategy`].
+//!   [`claims`], [`services`], [`strays`], [`needs`], [`providers`], [`quota`], [`disruption`], [`strategy`].
 //! - Starting and ending a change: [`preflight`], [`permit`], [`journal`]; and reporting on it: [`standing`].
-//! - Running one: [`cursor`], [`roll`], [`health`], [`recreate`], [`growth`], [`jobs`].
+//! - Running one: [`cursor`], [`roll`], [`probation`], [`health`], [`deadlines`], [`overdue`], [`recreate`], [`growth`], [`jobs`].
 
 pub mod assess;
 pub mod bounds;
+pub mod claims;
 pub mod configuration;
 pub mod cursor;
+pub mod deadlines;
 pub mod desired;
 pub mod diff;
 pub mod disruption;
@@ -20,16 +22,21 @@ pub mod journal;
 pub mod json;
 pub mod marks;
 pub mod needs;
+pub mod overdue;
 pub mod ownership;
 pub mod permit;
 pub mod preflight;
+pub mod probation;
+pub mod providers;
 pub mod quota;
 pub mod recreate;
 pub mod roll;
 pub mod secrets;
+pub mod services;
 pub mod snag;
 pub mod standing;
 pub mod strategy;
+pub mod strays;
 pub mod view;
 
 #[cfg(test)]

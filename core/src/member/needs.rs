@@ -70,29 +70,41 @@ pub fn has_key(object: &Value, key: &str) -> bool {
     ["data", "binaryData"].iter().any(|field| !object[field][key].is_null())
 }
 
-/// All that its pods use, and their account.
+/// All that its pods use, their account, and the Service that gives them their names.
 pub fn references(owner: &Value) -> impl Iterator<Item = ObjectId> + use<> {
     let account = pod_spec(owner).text("/serviceAccountName").map(|name| ObjectId::core("ServiceAccount", name));
-    uses(owner).into_keys().chain(account)
+    let service = owner.text("/spec/serviceName").map(|name| ObjectId::core("Service", name));
+    uses(owner).into_keys().chain(account).chain(service)
 }
 
 /// A pod as the object's controller would make it.
 pub fn sample_pod(owner: &Value) -> Value {
+    let ordinals = Set::of(owner).ordinals;
+    sample_pod_at(owner, ordinals.clone().next_back().unwrap_or(ordinals.start))
+}
+
+pub fn sample_pod_at(owner: &Value, ordinal: u32) -> Value {
     let template = owner.at("/spec/template");
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": template["spec"]});
     for field in ["/metadata/labels", "/metadata/annotations"] {
         pod.put(field, template.at(field).clone());
     }
+    // Policies refuse pods that no controller owns.
+    let kind = if owner["kind"] == "Deployment" { &json!("ReplicaSet") } else { &owner["kind"] };
+    let uid = owner.text("/metadata/uid").unwrap_or("00000000-0000-0000-0000-000000000000");
+    let controller =
+        json!({"apiVersion": owner["apiVersion"], "kind": kind, "name": owner.name(), "uid": uid, "controller": true});
+    pod.put("/metadata/ownerReferences", [controller]);
     if owner["kind"] != "StatefulSet" {
         pod.put("/metadata/generateName", format!("{}-", owner.name()));
         return pod;
     }
     let set = Set::of(owner);
-    let ordinal = set.ordinals.clone().next_back().unwrap_or(set.ordinals.start);
     let name = format!("{}-{ordinal}", set.name);
     // The longest hash that the controller appends.
     pod.put(&child("/metadata/labels", marks::POD_REVISION), format!("{}-0123456789", set.name));
     pod.put(&child("/metadata/labels", marks::POD_NAME), name.as_str());
+    pod.put(&child("/metadata/labels", marks::POD_INDEX), ordinal.to_string());
     pod.put("/metadata/name", name.as_str());
     pod.put("/spec/hostname", name);
     pod.put("/spec/subdomain", set.service.as_str());

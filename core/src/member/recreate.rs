@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{
     desired::strip_server_fields,
+    journal::Journal,
     json::Object,
     ownership::{fill, foreign_metadata},
     snag::Snag,
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     findings::Binding,
     id::ObjectId,
-    outcome::{Failure, WaitReason},
+    outcome::{Failure, FailureReason, Wait, WaitReason},
 };
 
 /// The garbage collector orphans only the pods that it has seen the set adopt, and deletes the rest. It gives no sign
@@ -38,6 +39,9 @@ pub struct Recreation {
     pub called_off: bool,
     /// Why the replacement was refused.
     pub refusal: Option<Failure>,
+    /// The old set's revision of its pod template.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub old_revision: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,14 +63,10 @@ impl Recreation {
         if !set.observed || pods.values().any(|pod| pod.owner.as_ref() != Some(&set.uid)) {
             return Err(wait("it has not adopted all of its pods yet").with_backoff());
         }
-        // Pods gain a volume from the lowest up, and none that serves may stop while one above it is down.
-        let running = Running { set: set.clone().into(), pods: pods.clone() };
-        let next = Set::of(replacement);
-        let mut above =
-            running.slots().skip_while(|(_, pod)| !pod.is_some_and(|pod| pod.is_up() && next.lacks_volume(pod)));
-        if let Some((ordinal, _)) = above.find(|(_, pod)| !pod.is_some_and(|pod| pod.is_up())) {
-            let wait = WaitReason::PeerUnready.because("a volume is added only with every pod Ready");
-            return Err(wait.on(format_args!("Pod/{}-{ordinal}", set.name)).until_change());
+        if let Some(wait) =
+            volume_blocker(&Running { set: set.clone().into(), pods: pods.clone() }, &Set::of(replacement))
+        {
+            return Err(wait.until_change());
         }
         if now < set.created + MINIMUM_AGE {
             return Err(wait("it is too new to be recreated safely").until(set.created + MINIMUM_AGE));
@@ -81,6 +81,7 @@ impl Recreation {
             carried,
             called_off: false,
             refusal: None,
+            old_revision: set.update_revision,
         })
     }
 
@@ -90,6 +91,13 @@ impl Recreation {
 
     pub fn adopting(&self) -> Snag {
         WaitReason::Progressing.because("the new set is adopting its pods").on(self.id()).with_backoff()
+    }
+
+    /// Kubernetes writes a status by name, so the old set's last one can land on the new set.
+    pub fn shows_old_status(&self, live: &Value) -> bool {
+        binding(live).uid != self.old.uid
+            && live.text("/status/updateRevision") == Some(&self.old_revision)
+            && live.at("/spec/template") != self.previous.at("/spec/template")
     }
 
     fn selector_changed(&self) -> bool {
@@ -119,5 +127,27 @@ impl Recreation {
             Some(pod) if pod.owner.is_none() && self.selector_changed() => Ok(Move::Label(pod.clone())),
             Some(_) => Err(self.adopting()),
         }
+    }
+}
+
+/// Pods gain a volume from the lowest up, and none that serves may stop while one above it is down. Kubernetes would
+/// not bring that one back before, either.
+pub fn volume_blocker(running: &Running, next: &Set) -> Option<Wait> {
+    let mut above =
+        running.slots().skip_while(|(_, pod)| !pod.is_some_and(|pod| pod.is_up() && next.lacks_volume(pod)));
+    let (ordinal, _) = above.find(|(_, pod)| !pod.is_some_and(|pod| pod.is_up()))?;
+    let wait = WaitReason::PeerUnready.because("a volume is added only with every pod Ready");
+    Some(wait.on(format_args!("Pod/{}-{ordinal}", running.set.name)))
+}
+
+/// With such a pod, a change must not displace the one under way, which may yet roll it back.
+pub fn may_begin(blocker: Option<Wait>, journal: &Journal) -> Result<(), Snag> {
+    match blocker {
+        None => Ok(()),
+        Some(wait) if journal.active().is_none() && journal.hold().is_some() => {
+            let message = format!("{}; mend the pods with one revision, and add it with the next", wait.message);
+            Err(FailureReason::UnsafeChange.because(message).on(wait.object).into())
+        }
+        Some(wait) => Err(wait.with_backoff()),
     }
 }

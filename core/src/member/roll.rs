@@ -1,11 +1,12 @@
 //! May this pod stop? Every stop that Ballast makes is decided here, and missing data means no.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
     journal::{Change, Journal},
+    probation::Probation,
     snag::Snag,
     view::{Pod, Running},
 };
@@ -39,6 +40,8 @@ pub struct Rules<'a> {
     /// The pods that have passed their `afterStart` checks.
     pub proven: &'a BTreeSet<Uid>,
     pub hooks: &'a [Hook],
+    pub settle: Duration,
+    pub probation: &'a Probation,
 }
 
 impl<'a> Rules<'a> {
@@ -56,6 +59,8 @@ impl<'a> Rules<'a> {
             due: NOBODY,
             proven: NOBODY,
             hooks: &change.policy.hooks,
+            settle: change.policy.settle,
+            probation: Probation::UNSHARED,
         }
     }
 
@@ -84,7 +89,7 @@ pub fn replace(shard: &[Running], target: &Running, rules: Rules) -> Result<Move
     if let Some(pod) = next_down_pod(shard, rules)? {
         return unless_braked(Move::Delete(pod), rules);
     }
-    let Some(pod) = next_stale_pod(target, rules) else {
+    let Some(pod) = next_stale_pod(target, target.set.replicas(), rules) else {
         return if rules.first {
             adopted(target).map(|()| Move::Done)
         } else {
@@ -95,8 +100,13 @@ pub fn replace(shard: &[Running], target: &Running, rules: Rules) -> Result<Move
         let message = "the manifest says OnDelete: delete this pod when you are ready";
         return Err(WaitReason::ManualRestart.because(message).on(pod.id()).until_change());
     }
+    stop_ready_pod(shard, Move::Evict(pod.clone()), rules)
+}
+
+fn stop_ready_pod(shard: &[Running], stop: Move, rules: Rules) -> Result<Move, Snag> {
     steady(shard, rules)?;
-    unless_braked(Move::Evict(pod.clone()), rules)
+    rules.probation.check(shard, rules)?;
+    unless_braked(stop, rules)
 }
 
 /// The next move towards `target` having this many pods.
@@ -123,8 +133,29 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
             None => Ok(Move::Done),
         };
     }
-    steady(shard, rules)?;
-    unless_braked(Move::Resize { replicas: current - 1, stopping: highest.cloned() }, rules)
+    if rules.recovering && only_leavers_are_down(shard, target, replicas, rules) {
+        return unless_braked(Move::Resize { replicas: current - 1, stopping: None }, rules);
+    }
+    // The pods that stay try the new build while the others still serve, and before any claim is given up.
+    let stop = match next_stale_pod(target, replicas, rules).filter(|_| !rules.rollback && !target.set.manual) {
+        Some(pod) => Move::Evict(pod.clone()),
+        None => Move::Resize { replicas: current - 1, stopping: highest.cloned() },
+    };
+    stop_ready_pod(shard, stop, rules)
+}
+
+/// Whether a pod that is to be scaled away is broken, and all that stay are Ready. A failed scale-up leaves that, and
+/// the way to the broken pod is through those above it. A budget would count it, and let none of them go.
+fn only_leavers_are_down(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -> bool {
+    let (staying, mut leaving) = (target.slots().take(replicas as usize), target.slots().skip(replicas as usize));
+    let mut others = shard.iter().filter(|it| it.set.name != target.set.name);
+    leaving.any(|(_, pod)| pod.is_none_or(|pod| !pod.ready && is_broken(pod, rules)))
+        && staying.into_iter().all(|(_, pod)| pod.is_some_and(|pod| pod.is_up()))
+        && (rules.rollback || others.all(Running::is_available))
+}
+
+fn is_broken(pod: &Pod, rules: Rules) -> bool {
+    !pod.terminating && (pod.trouble.is_some() || rules.now >= pod.since + GRACE)
 }
 
 /// Passes if no pod is left above this count, and Kubernetes is about to make none.
@@ -189,6 +220,13 @@ fn adopted(running: &Running) -> Result<(), Snag> {
     })
 }
 
+/// A claim that is being deleted lasts only as long as its pod, so stopping that would destroy the data.
+pub fn spares_claims(pod: &Pod, is_being_deleted: impl Fn(&str) -> bool) -> Result<(), Snag> {
+    let Some(claim) = pod.claims.iter().find(|claim| is_being_deleted(claim)) else { return Ok(()) };
+    let message = format!("it is being deleted, and goes when {} stops; save its data, then delete that pod", pod.id());
+    Err(WaitReason::Terminating.because(message).on(ObjectId::core("PersistentVolumeClaim", claim)).until_change())
+}
+
 pub fn terminating(pod: &Pod) -> Wait {
     WaitReason::Terminating.because("the pod is still stopping").on(pod.id())
 }
@@ -212,7 +250,8 @@ fn lowest_without_volume(running: &Running) -> Option<(u32, &Arc<Pod>)> {
     running.slots().find_map(|(ordinal, pod)| Some((ordinal, pod.filter(|pod| running.set.lacks_volume(pod))?)))
 }
 
-fn next_stale_pod<'a>(running: &'a Running, rules: Rules) -> Option<&'a Arc<Pod>> {
+/// Among the lowest `replicas` pods.
+fn next_stale_pod<'a>(running: &'a Running, replicas: u32, rules: Rules) -> Option<&'a Arc<Pod>> {
     if let Some((_, pod)) = lowest_without_volume(running) {
         return Some(pod);
     }
@@ -220,7 +259,9 @@ fn next_stale_pod<'a>(running: &'a Running, rules: Rules) -> Option<&'a Arc<Pod>
         let mut hooks = rules.hooks.iter().filter(|hook| hook.pods.matches(&pod.labels));
         hooks.any(|hook| hook.last.as_ref().is_some_and(|last| last.matches(&pod.labels)))
     };
-    let stale = running.members().rev().filter(|pod| running.set.is_stale(pod) || rules.due.contains(&pod.uid));
+    let end = running.set.ordinals.start + replicas;
+    let pods = running.slots().rev().filter_map(|(ordinal, pod)| pod.filter(|_| ordinal < end));
+    let stale = pods.filter(|pod| running.set.is_stale(pod) || rules.due.contains(&pod.uid));
     stale.min_by_key(|pod| goes_last(pod))
 }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::{
     id::ObjectId,
-    outcome::{Failure, FailureReason, Wait, WaitReason},
+    outcome::{Cause, Failure, FailureReason, Wait, WaitReason},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +46,16 @@ impl Snag {
         match self {
             Self::Fail(failure) if failure.reason == FailureReason::Forbidden => Self::Transient(failure),
             other => other,
+        }
+    }
+
+    /// What a rollback has to say of an object that this keeps it from putting back. None if it should try again.
+    pub fn as_left(&self) -> Option<String> {
+        match self {
+            Self::Fail(Cause { object, message, .. }) | Self::Wait(Cause { object, message, .. }, _) => {
+                Some(format!("{object} ({message})"))
+            }
+            Self::Transient(_) | Self::Moved(_) => None,
         }
     }
 

@@ -1,6 +1,6 @@
 //! The pod gate is tried on random sets against a small model of Kubernetes' controller; the rest by example.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -13,7 +13,8 @@ use super::{
     json::Object,
     ownership, permit,
     preflight::{Preflight, Verdict},
-    quota::Demand,
+    probation::Probation,
+    quota::{Demand, Usage},
     roll::{self, GRACE, Move, Rules},
     snag::{ApiCause, ApiError, Recheck, Snag},
     standing::Standing,
@@ -83,6 +84,8 @@ fn decide<T>(now: Timestamp, decision: impl FnOnce(Rules) -> T) -> T {
         due: &none,
         proven: &none,
         hooks: &[],
+        settle: Duration::ZERO,
+        probation: Probation::UNSHARED,
     })
 }
 
@@ -347,7 +350,8 @@ fn a_quota_counts_a_limit_as_the_request_and_only_the_largest_init_container() {
     let cpu = |kind: &str, amount: &str| json!({"resources": {kind: {"cpu": amount}}});
     let fits = |hard: &str| {
         let mut demand = Demand::default();
-        demand.add_pods(&json!({"containers": [cpu("limits", "1"), cpu("requests", "500m")], "initContainers": [cpu("requests", "1")]}), 2);
+        let spec = json!({"containers": [cpu("limits", "1"), cpu("requests", "500m")], "initContainers": [cpu("requests", "1")]});
+        demand.add_pods(&Usage::of(&json!({"spec": spec})), 2, Vec::new());
         demand.check(&[json!({"spec": {"hard": {"cpu": hard}}, "status": {"used": {"cpu": "1"}}})]).is_ok()
     };
     assert!(fits("4") && !fits("3999m"));
@@ -383,9 +387,20 @@ fn a_set_starts_a_pod_for_each_gap_among_those_that_it_finds() {
     let next = json!({"metadata": {"name": "db"}, "spec": {"replicas": 1}});
     let pods = [(1, pod(&Set::of(&next), 1, true, true).into())].into();
     let (live, next, change) = (None, &next, SetChange::Create);
-    let evidence =
-        Evidence { live, next, change, adopt: false, pods: &pods, claims: None, services: &[], shard_label: None };
-    assert!(assess(evidence).unwrap().starts_pods);
+    let evidence = Evidence {
+        live,
+        next,
+        change,
+        adopt: false,
+        pods: &pods,
+        claims: None,
+        catch_up: true,
+        cannot_grow: &[],
+        rollback: false,
+        services: &[],
+        shard_label: None,
+    };
+    assert!(assess(&evidence).unwrap().starts_pods);
 }
 
 #[test]

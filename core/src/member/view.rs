@@ -31,6 +31,16 @@ pub struct Pod {
     /// When `ready` last changed, or else when the pod was made.
     pub since: Timestamp,
     pub trouble: Option<Box<Trouble>>,
+    /// Of this pod, or of the last one of its name and revision. Kubernetes replaces such a pod within moments.
+    pub rejection: Option<Arc<Rejection>>,
+}
+
+/// A kubelet's word that it will not run a pod, or has evicted it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rejection {
+    pub pod: Uid,
+    pub revision: String,
+    pub message: String,
 }
 
 /// Why a pod is not Ready, as far as its status says.
@@ -39,6 +49,8 @@ pub struct Trouble {
     pub reason: FailureReason,
     pub restarts: u32,
     pub message: String,
+    /// When the container's turn to start came: after the pod's volumes, and the init containers before it.
+    pub since: Timestamp,
 }
 
 impl Pod {
@@ -69,6 +81,8 @@ pub struct Set {
     pub generation: u64,
     /// Until Kubernetes has seen this generation, `update_revision` is that of an older one.
     pub observed: bool,
+    /// Its status is of a generation that it has yet to reach, so it was meant for an earlier set of this name.
+    pub foreign_status: bool,
     pub update_revision: String,
     pub created: Timestamp,
     pub terminating: bool,
@@ -88,13 +102,15 @@ impl Set {
     pub fn of(object: &Value) -> Self {
         let text = |pointer| object.text(pointer).unwrap_or_default();
         let generation = object.at("/metadata/generation").as_u64().unwrap_or(0);
+        let observed = object.at("/status/observedGeneration").as_u64();
         let first = object.count("/spec/ordinals/start").unwrap_or(0);
         Self {
             name: object.name().into(),
             uid: text("/metadata/uid").into(),
             resource_version: text("/metadata/resourceVersion").into(),
             generation,
-            observed: object.at("/status/observedGeneration").as_u64() >= Some(generation),
+            observed: observed == Some(generation),
+            foreign_status: observed > Some(generation),
             update_revision: text("/status/updateRevision").into(),
             created: text("/metadata/creationTimestamp").parse().unwrap_or_default(),
             terminating: object.is_terminating(),
@@ -214,7 +230,7 @@ impl Running {
 
 /// The few fields of a pod that are read, so that parsing skips the rest.
 mod raw {
-    use super::{Deserialize, FailureReason, Labels, Timestamp, Trouble, Uid, marks};
+    use super::{Deserialize, FailureReason, Labels, Rejection, Timestamp, Trouble, Uid, marks};
 
     macro_rules! fields {
         ($($name:ident { $($field:ident: $kind:ty),* })*) => {$(
@@ -234,10 +250,14 @@ mod raw {
         Spec { subdomain: String, volumes: Vec<Volume> }
         Volume { persistent_volume_claim: Option<Claim> }
         Claim { claim_name: String }
-        Status { conditions: Vec<Condition>, init_container_statuses: Vec<Container>, container_statuses: Vec<Container> }
+        Status {
+            phase: String, reason: String, message: String, conditions: Vec<Condition>,
+            init_container_statuses: Vec<Container>, container_statuses: Vec<Container>
+        }
         Condition { r#type: String, status: String, reason: String, message: String, last_transition_time: Option<Timestamp> }
         Container { name: String, restart_count: u32, state: State }
-        State { waiting: Option<Waiting> }
+        State { waiting: Option<Waiting>, terminated: Option<Terminated> }
+        Terminated { finished_at: Option<Timestamp> }
         Waiting { reason: String, message: String }
     }
 
@@ -245,12 +265,21 @@ mod raw {
         fn from(Pod { metadata, spec, status }: Pod) -> Self {
             let readiness = status.conditions.iter().find(|condition| condition.r#type == "Ready");
             let ready = readiness.is_some_and(|condition| condition.status == "True");
+            let since = readiness.and_then(|it| it.last_transition_time).or(metadata.creation_timestamp);
+            let since = since.unwrap_or_default();
+            let revision = metadata.labels.get(marks::POD_REVISION).cloned().unwrap_or_default();
+            // A pod that is merely deleted may end as `Failed` too, but with no reason.
+            let rejection = (status.phase == "Failed" && !status.reason.is_empty()).then(|| Rejection {
+                pod: metadata.uid.clone(),
+                revision: revision.clone(),
+                message: format!("{}: {}", status.reason, status.message),
+            });
             Self {
                 name: metadata.name,
                 uid: metadata.uid,
                 resource_version: metadata.resource_version,
                 owner: metadata.owner_references.into_iter().find(|owner| owner.controller).map(|owner| owner.uid),
-                revision: metadata.labels.get(marks::POD_REVISION).cloned().unwrap_or_default(),
+                revision,
                 labels: metadata.labels,
                 subdomain: spec.subdomain,
                 claims: spec
@@ -260,20 +289,18 @@ mod raw {
                     .collect(),
                 terminating: metadata.deletion_timestamp.is_some(),
                 ready,
-                since: readiness
-                    .and_then(|it| it.last_transition_time)
-                    .or(metadata.creation_timestamp)
-                    .unwrap_or_default(),
-                trouble: status.trouble().filter(|_| !ready).map(Box::new),
+                since,
+                trouble: status.trouble(since).filter(|_| !ready).map(Box::new),
+                rejection: rejection.map(Into::into),
             }
         }
     }
 
     impl Status {
-        fn trouble(&self) -> Option<Trouble> {
+        fn trouble(&self, since: Timestamp) -> Option<Trouble> {
             if let Some(unscheduled) = self.conditions.iter().find(|it| it.reason == "Unschedulable") {
                 let message = unscheduled.message.clone();
-                return Some(Trouble { reason: FailureReason::Unschedulable, restarts: 0, message });
+                return Some(Trouble { reason: FailureReason::Unschedulable, restarts: 0, message, since });
             }
             self.init_container_statuses.iter().chain(&self.container_statuses).find_map(|container| {
                 let Waiting { reason: state, message } = container.state.waiting.as_ref()?;
@@ -284,8 +311,16 @@ mod raw {
                     _ => return None,
                 };
                 let message = format!("container {}: {state}: {message}", container.name);
-                Some(Trouble { reason, restarts: container.restart_count, message })
+                Some(Trouble { reason, restarts: container.restart_count, message, since: self.last_step(since) })
             })
+        }
+
+        /// When the pod last got further in starting.
+        fn last_step(&self, began: Timestamp) -> Timestamp {
+            let steps = ["PodReadyToStartContainers", "Initialized"];
+            let passed = self.conditions.iter().filter(|it| steps.contains(&&*it.r#type) && it.status == "True");
+            let inits = self.init_container_statuses.iter().filter_map(|it| it.state.terminated.as_ref()?.finished_at);
+            passed.filter_map(|it| it.last_transition_time).chain(inits).fold(began, Timestamp::max)
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Lane, Phase, Plan, Step};
+use super::{Lane, Phase, Plan, Step, risks::risks};
 use crate::{
     findings::{Dropped, Findings, ObjectFinding, Purpose, SetChange, SetFinding},
     id::ObjectId,
@@ -15,31 +15,40 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
         findings.objects.iter().partition(|finding| finding.object.is("apps", "Deployment"));
     // Kubernetes refuses a binding whose role it cannot look at.
     supporting.sort_by_key(|finding| finding.object.kind.ends_with("RoleBinding"));
-    // A rollback's pods stop under the budgets that let the change begin. The old ones may allow no stop at all.
-    let budgets: Vec<_> = supporting
-        .extract_if(.., |it| rollback && it.live.is_some() && it.object.is("policy", "PodDisruptionBudget"))
-        .collect();
-    let (early_removals, late_removals) = removals(findings, policy);
+    let (late, supporting): (Vec<_>, Vec<_>) = supporting.into_iter().partition(|finding| finding.late);
+    let removals = removals(findings, policy);
 
     // Adoption comes first, so that Kubernetes rolls nothing by itself; and pods gain labels before any Service asks.
     let mut prepare: Vec<Step> = findings.sets.iter().filter_map(adopt_set).collect();
     prepare.extend(findings.sets.iter().filter(|set| !set.gained_labels.is_empty()).map(label_pods));
     prepare.extend(supporting.into_iter().flat_map(apply_object));
     prepare.extend(jobs(findings, true));
+    prepare.extend(findings.jobs.iter().filter(|job| job.early).map(|job| Step::StartJob { name: job.name.clone() }));
+    prepare.extend(removals.early);
     // New sets start together, since their pods may need each other to become Ready.
     prepare.extend(findings.sets.iter().filter(|set| set.change == SetChange::Create).flat_map(write_set));
 
     let mut phases = vec![alone(prepare)];
-    phases.extend(early_removals.into_iter().map(|lane| Phase { lanes: vec![lane], width: 1 }));
     if findings.purpose != Purpose::Install {
-        phases.extend(shard_phases(findings, policy, rollback));
+        let mut rolling = shard_phases(findings, policy, rollback);
+        let first = rolling.iter().position(|phase| phase.lanes.iter().any(|lane| !lane.steps.is_empty()));
+        let beside = removals.beside_pods.into_iter().map(|step| Lane { shard: Vec::new(), steps: vec![step] });
+        rolling[first.unwrap_or(0)].lanes.splice(..0, beside);
+        phases.extend(rolling);
     }
 
-    let mut finish: Vec<Step> = budgets.iter().chain(&deployments).copied().flat_map(apply_object).collect();
+    let mut finish: Vec<Step> = deployments.iter().copied().flat_map(apply_object).collect();
     finish.extend(jobs(findings, false));
     finish.extend(deployments.iter().map(|it| Step::AwaitDeployment { name: it.object.name.clone() }));
-    finish.extend((findings.purpose != Purpose::Removal).then_some(Step::Settle));
-    finish.extend(late_removals);
+    finish.extend(late.into_iter().flat_map(apply_object));
+    if findings.purpose != Purpose::Removal {
+        finish.push(Step::Settle);
+    }
+    let settles_again = findings.purpose == Purpose::Update && may_be_missed(&removals.late);
+    finish.extend(removals.late);
+    if settles_again {
+        finish.push(Step::Settle);
+    }
     phases.push(alone(finish));
 
     for phase in &mut phases {
@@ -66,7 +75,7 @@ fn label_pods(set: &SetFinding) -> Step {
 }
 
 fn apply_object(finding: &ObjectFinding) -> impl Iterator<Item = Step> {
-    let ObjectFinding { object, live, adopt } = finding.clone();
+    let ObjectFinding { object, live, adopt, .. } = finding.clone();
     let adoption = live.clone().filter(|_| adopt).map(|live| Step::Adopt { object: object.clone(), live });
     adoption.into_iter().chain([Step::Apply { object, live }])
 }
@@ -150,67 +159,63 @@ fn write_set(set: &SetFinding) -> impl Iterator<Item = Step> {
     grow.into_iter().chain(write)
 }
 
-/// What becomes of dropped objects: the lanes to run before the sets change, and the steps for the very end.
-fn removals(findings: &Findings, policy: &Policy) -> (Vec<Lane>, Vec<Step>) {
+/// What becomes of dropped objects, by when.
+#[derive(Default)]
+struct Removals {
+    early: Vec<Step>,
+    /// These take time, and neither they nor the pods may wait for the other.
+    beside_pods: Vec<Step>,
+    late: Vec<Step>,
+}
+
+/// Whether the plan deletes this dropped object before any pod stops.
+pub fn removes_early(findings: &Findings, policy: &Policy, id: &ObjectId) -> bool {
+    removals(findings, policy).early.iter().any(|step| matches!(step, Step::Delete { object, .. } if object == id))
+}
+
+fn removals(findings: &Findings, policy: &Policy) -> Removals {
     let (sets, others): (Vec<&Dropped>, Vec<&Dropped>) =
         findings.dropped.iter().partition(|dropped| dropped.object.is_stateful_set());
     let remove = |dropped: &Dropped, release: bool| {
         let (object, live) = (dropped.object.clone(), dropped.live.clone());
         if release || dropped.keep { Step::Release { object, live } } else { Step::Delete { object, live } }
     };
+    let mut removals = Removals::default();
 
     if findings.purpose == Purpose::Rollback {
         // What the failed revision added may be what broke it, so it goes early, unless pods still mount it. Its sets
         // are only emptied, since deleting one may delete claims.
-        let mounted = |dropped: &&Dropped| ["ConfigMap", "ServiceAccount"].contains(&dropped.object.kind.as_str());
-        let (late, early): (Vec<_>, Vec<_>) = others.into_iter().partition(mounted);
-        let mut lanes = vec![Lane { shard: Vec::new(), steps: early.iter().map(|it| remove(it, false)).collect() }];
-        lanes.extend(sets.iter().map(|dropped| dropped.object.name.clone()).map(|set| Lane {
-            shard: vec![set.clone()],
-            steps: vec![Step::Scale { set, replicas: 0, keep_claims: true }],
-        }));
-        return (lanes, late.iter().map(|it| remove(it, false)).collect());
+        for dropped in others {
+            let when = match dropped.object.kind.as_str() {
+                "ConfigMap" | "ServiceAccount" => &mut removals.late,
+                _ if dropped.object.group() == "apps" => &mut removals.beside_pods,
+                _ => &mut removals.early,
+            };
+            when.push(remove(dropped, false));
+        }
+        let empty = |set: &&Dropped| Step::Scale { set: set.object.name.clone(), replicas: 0, keep_claims: true };
+        removals.beside_pods.extend(sets.iter().map(empty));
+        return removals;
     }
 
     let orphan = policy.deletion_policy == DeletionPolicy::Orphan && findings.purpose != Purpose::Removal;
     // A set that is left running may need any of the objects that were dropped with it.
     let release_others = sets.iter().any(|set| orphan || set.keep);
+    // Pods stop under the revision's own budgets. Beside its successor, an old one would let none stop at all.
+    let restarts = findings.sets.iter().any(|set| set.restarts > 0 || set.replicas < set.live_replicas);
+    let is_in_the_way = |it: &&Dropped| restarts && !release_others && it.object.is("policy", "PodDisruptionBudget");
+    let (budgets, others): (Vec<_>, Vec<_>) = others.into_iter().partition(is_in_the_way);
+    removals.early = budgets.iter().map(|it| remove(it, false)).collect();
+
     let (sets, others) = (sets.iter().map(|it| remove(it, orphan)), others.iter().map(|it| remove(it, release_others)));
     // Such a set goes last. After a crash, nothing else would show that the rest must be kept.
-    (Vec::new(), if release_others { others.chain(sets).collect() } else { sets.chain(others).collect() })
+    removals.late = if release_others { others.chain(sets).collect() } else { sets.chain(others).collect() };
+    removals
 }
 
-fn risks(findings: &Findings, policy: &Policy) -> Vec<String> {
-    let mut risks = Vec::new();
-    let mut note = |set: &str, effect: &str, claims: &[String]| {
-        if !claims.is_empty() {
-            risks.push(format!("StatefulSet/{set} {effect} {}", listing(claims)));
-        }
-    };
-    for set in &findings.sets {
-        note(&set.name, "would leave behind the claims", &set.abandoned_claims);
-        note(&set.name, "would scale down, and its retention policy destroy the claims", &set.doomed_claims);
-    }
-    let deleting = policy.deletion_policy == DeletionPolicy::Delete || findings.purpose == Purpose::Removal;
-    let renamed = findings.sets.iter().any(|set| set.change == SetChange::Create);
-    for dropped in &findings.dropped {
-        if deleting && dropped.deletes_claims && !dropped.keep {
-            note(
-                &dropped.object.name,
-                "would be deleted, and its retention policy destroy the claims",
-                &dropped.claims,
-            );
-        } else if renamed {
-            note(&dropped.object.name, "would be replaced by a new set, leaving behind the claims", &dropped.claims);
-        }
-    }
-    risks
-}
-
-fn listing(names: &[String]) -> String {
-    const SHOWN: usize = 10;
-    match names.split_at_checked(SHOWN) {
-        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
+/// Whether the pods may turn out to need something that these steps delete, and a rollback could bring it back.
+fn may_be_missed(removals: &[Step]) -> bool {
+    let deleted = || removals.iter().filter(|step| matches!(step, Step::Delete { .. })).filter_map(Step::object);
+    let is_unseen_by_pods = |kind: &str| ["ConfigMap", "Job", "PodDisruptionBudget"].contains(&kind);
+    deleted().any(|it| !is_unseen_by_pods(&it.kind)) && !deleted().any(|it| it.is_stateful_set())
 }

@@ -158,8 +158,8 @@ pub fn set_view(set: &Set) -> view::Set {
 }
 
 fn pod_view(ordinal: usize, pod: &Pod) -> view::Pod {
-    let crashes =
-        || Box::new(Trouble { reason: FailureReason::CrashLooping, restarts: 5, message: "it crashes".into() });
+    let (reason, since) = (FailureReason::CrashLooping, stamp(pod.since));
+    let crashes = || Box::new(Trouble { reason, restarts: 5, message: "it crashes".into(), since });
     view::Pod {
         name: format!("db-{ordinal}"),
         uid: uid(pod.uid),
@@ -169,7 +169,7 @@ fn pod_view(ordinal: usize, pod: &Pod) -> view::Pod {
         claims: (0..pod.volumes).map(|template| claim_name(ordinal, template)).collect(),
         terminating: pod.terminating,
         ready: pod.phase == Phase::Ready,
-        since: stamp(pod.since),
+        since,
         trouble: (pod.phase == Phase::CrashLooping).then(crashes),
         ..view::Pod::default()
     }

@@ -301,7 +301,8 @@ impl Story {
             let broken = pods().any(|pod| !matches!(pod.image, Image::Good(_)));
             whole(&site.namespace).is_none() && (adds_volume || inherited && broken)
         };
-        (says("PeerUnready") || says("RollingBack")) && self.sites(place).iter().any(|site| is_so(&site.borrow()))
+        ["PeerUnready", "RollingBack", "UnsafeChange", "Overdue"].into_iter().any(says)
+            && self.sites(place).iter().any(|site| is_so(&site.borrow()))
     }
 
     fn sites(&self, place: usize) -> &[Rc<RefCell<Site>>] {

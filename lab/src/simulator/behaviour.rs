@@ -14,18 +14,24 @@ const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
 pub(super) enum Quirk {
     Unschedulable,
     Unpullable,
+    Rejected,
+    Evicted,
     Crash,
     NeverReady,
+    Flapping,
     Flaky,
     Slow,
 }
 
 /// Worst first, which is the one that counts in a pod with several.
-const WORDS: [(&str, Quirk); 6] = [
+const WORDS: [(&str, Quirk); 9] = [
     ("unschedulable", Quirk::Unschedulable),
     ("unpullable", Quirk::Unpullable),
+    ("rejected", Quirk::Rejected),
+    ("evicted", Quirk::Evicted),
     ("crash", Quirk::Crash),
     ("never-ready", Quirk::NeverReady),
+    ("flapping", Quirk::Flapping),
     ("flaky", Quirk::Flaky),
     ("slow", Quirk::Slow),
 ];
@@ -37,9 +43,13 @@ pub(super) enum State {
     PullBackOff,
     Unready,
     Ready,
-    CrashLooping { restarts: u32 },
+    CrashLooping {
+        restarts: u32,
+    },
     Succeeded,
     Failed,
+    /// The kubelet has turned the pod away, for this reason.
+    Rejected(&'static str),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +81,16 @@ impl Behaviour {
             Some(Quirk::Unpullable) => (State::PullBackOff, None),
             Some(Quirk::NeverReady) => (State::Unready, None),
             _ if age < warm => (State::Unready, Some(warm)),
+            Some(Quirk::Rejected) => (State::Rejected("SysctlForbidden"), None),
+            Some(Quirk::Evicted) if age < warm + FLAKY_LIFE => (State::Ready, Some(warm + FLAKY_LIFE)),
+            Some(Quirk::Evicted) => (State::Rejected("Evicted"), None),
+            Some(Quirk::Flapping) => {
+                let turns = (age - warm).div_duration_f32(FLAKY_LIFE) as u32;
+                (
+                    if turns.is_multiple_of(2) { State::Ready } else { State::Unready },
+                    Some(warm + FLAKY_LIFE * (turns + 1)),
+                )
+            }
             Some(Quirk::Crash | Quirk::Flaky) if self.runs_once => (State::Failed, None),
             Some(Quirk::Crash) => crash_loop(warm, age),
             Some(Quirk::Flaky) if age < warm + FLAKY_LIFE => (State::Ready, Some(warm + FLAKY_LIFE)),

@@ -13,7 +13,7 @@ use tokio::sync::watch::Receiver;
 use super::needs::{self, Inventory, Kind};
 use super::{now, persist};
 
-pub(super) const CLASSES: [&str; 5] = ["standard", "fixed", "offline", "stuck", "failing"];
+pub(super) const CLASSES: [&str; 6] = ["standard", "fixed", "offline", "stuck", "failing", "capped"];
 const RESIZING_TAKES: Duration = Duration::from_millis(100);
 const RESIZING: &str = "Resizing";
 const AWAITS_POD: &str = "FileSystemResizePending";
@@ -49,6 +49,14 @@ async fn advance(api: &Api<Claim>, claim: &Claim) {
         }
         // A claim cannot ask for less than it has, so any difference is growth.
         _ if capacity(claim) == requested(claim) => return,
+        "capped" if requested(claim).is_some_and(is_over_the_cap) && !has_condition(claim, RESIZE_FAILED) => {
+            resizing(claim, RESIZE_FAILED, "ControllerResizeInfeasible", "the simulated pool has no room")
+        }
+        // As a real resizer does, it takes a moment to notice that a refused request was lowered.
+        "capped" if !requested(claim).is_some_and(is_over_the_cap) => {
+            tokio::time::sleep(RESIZING_TAKES * 5).await;
+            grown(claim)
+        }
         _ if has_condition(claim, AWAITS_POD) || has_condition(claim, RESIZE_FAILED) => return,
         _ if !has_condition(claim, RESIZING) => resizing(claim, RESIZING, "ControllerResizeInProgress", ""),
         "stuck" => return,
@@ -102,6 +110,10 @@ fn resizing(claim: &Claim, condition: &str, progress: &str, message: &str) -> Va
 fn grown(claim: &Claim) -> Value {
     let size = json!({"storage": requested(claim)});
     json!({"capacity": size, "allocatedResources": size, "conditions": null, "allocatedResourceStatuses": null})
+}
+
+fn is_over_the_cap(size: &Quantity) -> bool {
+    size.0.trim_end_matches("Gi").parse().is_ok_and(|gibibytes: u32| gibibytes > 10)
 }
 
 fn class(claim: &Claim) -> &str {

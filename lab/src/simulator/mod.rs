@@ -9,6 +9,9 @@
 //! | `never-ready` | runs, and is never Ready |
 //! | `crash` | is never Ready: `CrashLoopBackOff`, with a restart count that rises ever more slowly |
 //! | `flaky` | is Ready for 1.5 s, then does as `crash` |
+//! | `flapping` | is Ready and unready by turns of 1.5 s, with no restart |
+//! | `rejected` | is `Failed` at once, as for an unsafe sysctl |
+//! | `evicted` | is Ready for 1.5 s, then `Failed`, as under node pressure |
 //! | `unpullable` | waits in `ErrImagePull`, then `ImagePullBackOff` |
 //! | `unschedulable` | gets no node |
 //!
@@ -23,6 +26,7 @@
 //! | `offline` | has `FileSystemResizePending` until a pod that uses it next starts |
 //! | `stuck` | has `Resizing` for ever |
 //! | `failing` | has `ControllerResizeError` |
+//! | `capped` | does as `failing` above 10Gi, and grows once it asks for no more than that |
 //!
 //! Claims are bound at once, with no PersistentVolume behind them.
 

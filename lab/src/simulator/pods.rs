@@ -131,7 +131,7 @@ impl Life {
     }
 
     async fn report(&mut self, state: State) {
-        let has_ended = matches!(self.reported, Some(State::Succeeded | State::Failed));
+        let has_ended = matches!(self.reported, Some(State::Succeeded | State::Failed | State::Rejected(_)));
         if has_ended || self.reported.as_ref() == Some(&state) {
             return;
         }

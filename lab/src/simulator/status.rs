@@ -55,13 +55,16 @@ impl Reporter {
 
         let (phase, why_unready) = match state {
             State::Succeeded => ("Succeeded", "PodCompleted"),
-            State::Failed => ("Failed", "PodFailed"),
+            State::Failed | State::Rejected(_) => ("Failed", "PodFailed"),
             State::Unconfigured(_) | State::PullFailed | State::PullBackOff => ("Pending", "ContainersNotReady"),
             State::CrashLooping { .. } if stuck_at.is_some() => ("Pending", "ContainersNotReady"),
             State::Unready | State::Ready | State::CrashLooping { .. } => ("Running", "ContainersNotReady"),
         };
+        let reason = if let State::Rejected(reason) = state { Some(reason) } else { None };
         json!({
             "phase": phase,
+            "reason": reason,
+            "message": reason.map(|_| "the simulated node will not run it"),
             "startTime": self.started,
             "hostIP": "127.0.0.1",
             "podIP": "127.0.0.1",
@@ -103,7 +106,7 @@ impl Reporter {
                 waiting("CrashLoopBackOff", &format!("back-off restarting failed container={}", container.name))
             }
             Some(State::Succeeded) => ended(0, "Completed"),
-            Some(State::Failed) => ended(1, "Error"),
+            Some(State::Failed | State::Rejected(_)) => ended(1, "Error"),
         };
         json!({
             "name": container.name,

@@ -76,6 +76,7 @@ impl From<&Step> for wire::Step {
                 Kind::Scale(step::Scale { set: set.clone(), replicas: *replicas, keep_claims: *keep_claims })
             }
             Step::ReplacePods { set } => Kind::ReplacePods(named(set)),
+            Step::StartJob { name } => Kind::StartJob(named(name)),
             Step::RunJob { name } => Kind::RunJob(named(name)),
             Step::AwaitDeployment { name } => Kind::AwaitDeployment(named(name)),
             Step::Settle => Kind::Settle(Unit {}),
@@ -100,6 +101,7 @@ impl TryFrom<wire::Step> for Step {
             Kind::Recreate(it) => Self::Recreate { set: it.set, live: live(it.live)? },
             Kind::Scale(it) => Self::Scale { set: it.set, replicas: it.replicas, keep_claims: it.keep_claims },
             Kind::ReplacePods(it) => Self::ReplacePods { set: it.name },
+            Kind::StartJob(it) => Self::StartJob { name: it.name },
             Kind::RunJob(it) => Self::RunJob { name: it.name },
             Kind::AwaitDeployment(it) => Self::AwaitDeployment { name: it.name },
             Kind::Settle(_) => Self::Settle,

@@ -101,6 +101,8 @@ impl From<&Findings> for wire::Findings {
             sets: all(&findings.sets),
             jobs: all(findings.jobs.iter().cloned()),
             dropped: all(&findings.dropped),
+            abandoned_claims: findings.abandoned_claims.clone(),
+            lost_claims: findings.lost_claims.clone(),
         }
     }
 }
@@ -115,13 +117,20 @@ impl TryFrom<wire::Findings> for Findings {
             sets: try_all(findings.sets)?,
             jobs: all(findings.jobs),
             dropped: try_all(findings.dropped)?,
+            abandoned_claims: findings.abandoned_claims,
+            lost_claims: findings.lost_claims,
         })
     }
 }
 
 impl From<&ObjectFinding> for wire::ObjectFinding {
     fn from(it: &ObjectFinding) -> Self {
-        Self { object: Some((&it.object).into()), live: it.live.as_ref().map(Into::into), adopt: it.adopt }
+        Self {
+            object: Some((&it.object).into()),
+            live: it.live.as_ref().map(Into::into),
+            adopt: it.adopt,
+            late: it.late,
+        }
     }
 }
 
@@ -129,7 +138,12 @@ impl TryFrom<wire::ObjectFinding> for ObjectFinding {
     type Error = DecodeError;
 
     fn try_from(it: wire::ObjectFinding) -> Result<Self, DecodeError> {
-        Ok(Self { object: required(it.object, "object")?, live: it.live.map(Into::into), adopt: it.adopt })
+        Ok(Self {
+            object: required(it.object, "object")?,
+            live: it.live.map(Into::into),
+            adopt: it.adopt,
+            late: it.late,
+        })
     }
 }
 
@@ -190,14 +204,14 @@ impl TryFrom<wire::SetFinding> for SetFinding {
 }
 
 impl From<JobFinding> for wire::JobFinding {
-    fn from(JobFinding { name, before, weight }: JobFinding) -> Self {
-        Self { name, before, weight }
+    fn from(JobFinding { name, before, early, weight }: JobFinding) -> Self {
+        Self { name, before, early, weight }
     }
 }
 
 impl From<wire::JobFinding> for JobFinding {
-    fn from(wire::JobFinding { name, before, weight }: wire::JobFinding) -> Self {
-        Self { name, before, weight }
+    fn from(wire::JobFinding { name, before, early, weight }: wire::JobFinding) -> Self {
+        Self { name, before, early, weight }
     }
 }
 

@@ -101,10 +101,17 @@ fn findings() -> impl Strategy<Value = Arc<Findings>> {
     });
     record!(Findings {
         purpose: select(&[Install, Update, Repair, Rollback, Removal]),
-        objects: few(record!(ObjectFinding { object: object(), live: option::of(binding()), adopt: flag() })),
+        objects: few(record!(ObjectFinding {
+            object: object(),
+            live: option::of(binding()),
+            adopt: flag(),
+            late: flag()
+        })),
         sets: few(set),
-        jobs: few(record!(JobFinding { name: text(), before: flag(), weight: any::<i32>() })),
+        jobs: few(record!(JobFinding { name: text(), before: flag(), early: flag(), weight: any::<i32>() })),
         dropped: few(dropped),
+        abandoned_claims: few(text()),
+        lost_claims: few(text()),
     })
     .prop_map(Arc::new)
 }
@@ -148,6 +155,7 @@ fn plan() -> BoxedStrategy<Plan> {
         record!(Step::Recreate { set: text(), live: binding() }),
         record!(Step::Scale { set: text(), replicas: count(), keep_claims: flag() }),
         record!(Step::ReplacePods { set: text() }),
+        record!(Step::StartJob { name: text() }),
         record!(Step::RunJob { name: text() }),
         record!(Step::AwaitDeployment { name: text() }),
         Just(Step::Settle),

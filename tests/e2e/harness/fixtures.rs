@@ -35,7 +35,34 @@ pub fn quota(hard: Value) -> Value {
     object("ResourceQuota", "limits", json!({"spec": {"hard": hard}}))
 }
 
+/// A claim of the manifests' own.
+pub fn plain_claim(name: &str, size: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
+    object("PersistentVolumeClaim", name, json!({"spec": spec}))
+}
+
+/// Its pods have the label `app` with its name.
+pub fn deployment(name: &str, tag: &str) -> Value {
+    let containers = json!([{"name": name, "image": format!("{name}:{tag}")}]);
+    let pod = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": containers}});
+    object("Deployment", name, json!({"spec": {"selector": {"matchLabels": {"app": name}}, "template": pod}}))
+}
+
+pub fn annotated_job(name: &str, tag: &str, annotations: Value) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "job", "image": format!("job:{tag}")}]});
+    let spec = json!({"backoffLimit": 0, "template": {"spec": pod}});
+    object("Job", name, json!({"metadata": {"annotations": annotations}, "spec": spec}))
+}
+
 impl Workload {
+    /// It brings this claim, and its pods mount it in place of a claim template.
+    pub fn on_plain_claim(self, claim: Value) -> Self {
+        let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": claim["metadata"]["name"]}});
+        self.sets("/spec/volumeClaimTemplates", Value::Null)
+            .sets("/spec/template/spec/volumes", json!([volume]))
+            .with(claim)
+    }
+
     /// Its pods read the key `password` of this Secret.
     pub fn using_secret(self, name: &str) -> Self {
         let variable = json!({"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": name, "key": "password"}}});

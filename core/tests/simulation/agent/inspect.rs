@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use ballast_core::{
     bundle::Bundle,
-    findings::{Dropped, Findings, Purpose, SetChange, SetFinding},
+    findings::{Dropped, Findings, Purpose, SetChange},
     id::Attempt,
     member::{
         assess::{Assessment, Evidence, assess},
         diff::immutable_fields,
         journal::Journal,
+        recreate,
         snag::Snag,
         view::Pods,
     },
@@ -65,7 +66,10 @@ pub async fn inspect(api: &Api, journal: &Journal, attempt: &Attempt, aim: Aim<'
         _ => Purpose::Update,
     };
     let spec = spec_of(&bundle.manifests).unwrap();
-    let set = inspect_set(api, &namespace, spec, &pods)?;
+    let Assessment { finding: set, blocker, .. } = inspect_set(api, &namespace, spec, &pods, purpose)?;
+    if journal.active().is_none_or(|change| change.attempt != *attempt) {
+        recreate::may_begin(blocker, journal)?;
+    }
     Ok(Inspection {
         bundle: bundle.clone(),
         found: live.filter(|_| journal.inventory.is_empty()).map(|live| bundle_of(&live.spec)).unwrap_or_default(),
@@ -81,7 +85,13 @@ fn dropped(set: &Set) -> Dropped {
     Dropped { object: db(), live: binding(set), keep: false, claims, deletes_claims: set.spec.delete_when_deleted }
 }
 
-fn inspect_set(api: &Api, namespace: &Namespace, spec: Spec, pods: &Pods) -> Result<SetFinding, Snag> {
+fn inspect_set(
+    api: &Api,
+    namespace: &Namespace,
+    spec: Spec,
+    pods: &Pods,
+    purpose: Purpose,
+) -> Result<Assessment, Snag> {
     let adopt = namespace.set.is_some_and(|set| set.owner == Owner::Released);
     let try_create = || Namespace::default().create(spec, Owner::Ballast, 0).map_err(|refusal| error(Some(refusal)));
     let change = match namespace.set {
@@ -107,11 +117,21 @@ fn inspect_set(api: &Api, namespace: &Namespace, spec: Spec, pods: &Pods) -> Res
     let claims: BTreeMap<_, _> = places
         .filter_map(|(ordinal, template)| Some((claim_name(ordinal, template), api.site().claim(ordinal, template)?)))
         .collect();
-    let (live, next, claims) = (live.as_ref(), &next, Some(&claims));
-    let Assessment { finding, starts_pods, .. } =
-        assess(Evidence { live, next, change, adopt, pods, claims, services: &[], shard_label: None })?;
-    if starts_pods {
+    let assessment = assess(&Evidence {
+        live: live.as_ref(),
+        next: &next,
+        change,
+        adopt,
+        pods,
+        claims: Some(&claims),
+        catch_up: true,
+        cannot_grow: &[],
+        rollback: purpose == Purpose::Rollback,
+        services: &[],
+        shard_label: None,
+    })?;
+    if assessment.starts_pods {
         api.dry_run_pod(spec.image)?;
     }
-    Ok(finding)
+    Ok(assessment)
 }

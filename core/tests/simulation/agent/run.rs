@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use ballast_core::{
     findings::{Binding, Growth},
-    id::{ObjectId, Uid},
+    id::Uid,
     member::{
         cursor::Cursor,
+        deadlines::Deadlines,
         growth::{self, Mount, Progress},
         health::{self, after},
         journal::{Change, Journal},
@@ -35,7 +36,7 @@ pub struct Run {
     inspection: Inspection,
     unwritten: bool,
     step_since: Option<Timestamp>,
-    missing: Option<(ObjectId, Timestamp)>,
+    deadlines: Deadlines,
     /// Since when these pods have been Ready.
     settling: Option<(Timestamp, Vec<(Uid, Timestamp)>)>,
 }
@@ -57,7 +58,14 @@ fn waiting(message: &str) -> Wait {
 impl Run {
     pub fn new(plan: Arc<Plan>, inspection: Inspection) -> Self {
         let unwritten = plan.steps().any(|step| matches!(step, Step::Apply { .. } | Step::Recreate { .. }));
-        Self { cursor: Cursor::new(plan), inspection, unwritten, step_since: None, missing: None, settling: None }
+        Self {
+            cursor: Cursor::new(plan),
+            inspection,
+            unwritten,
+            step_since: None,
+            deadlines: Deadlines::default(),
+            settling: None,
+        }
     }
 }
 
@@ -97,26 +105,21 @@ impl Executor<'_> {
             }
             Step::Settle => self.settle().await,
             Step::Delete { live, .. } => self.delete(live).await,
-            Step::LabelPods { .. } | Step::RunJob { .. } | Step::AwaitDeployment { .. } | Step::Release { .. } => {
+            Step::LabelPods { .. }
+            | Step::StartJob { .. }
+            | Step::RunJob { .. }
+            | Step::AwaitDeployment { .. }
+            | Step::Release { .. } => {
                 unreachable!("no simulated workload calls for {step:?}")
             }
         }
     }
 
     fn watch_over_pods(&mut self) -> Result<(), Snag> {
-        let missing = self.run.missing.take();
         let watched = !self.run.unwritten && self.run.inspection.body.is_some();
         let Some(running) = self.cached().filter(|_| watched) else { return Ok(()) };
         let trial = self.change.trial(self.now);
-        health::judge(&running, trial)?.into_iter().for_each(|deadline| self.wake_at(deadline));
-        if let Some((pod, what)) = health::overdue_pod(&running) {
-            let since = missing.filter(|(it, _)| *it == pod).map_or(self.now, |(_, since)| since);
-            if self.now >= trial.deadline(since) {
-                return Err(health::timed_out(what, trial).on(pod).into());
-            }
-            self.wake_at(trial.deadline(since));
-            self.run.missing = Some((pod, since));
-        }
+        self.run.deadlines.judge(&running, trial)?.into_iter().for_each(|deadline| self.wake_at(deadline));
         Ok(())
     }
 
@@ -209,8 +212,12 @@ impl Executor<'_> {
         if self.journal.recreations.is_empty() {
             self.before_writing(self.body().replicas).await?;
             let live = set_json(&self.unchanged().await?);
-            let recreation = Recreation::begin(&live, &self.body().manifest(), &self.api.cached_pods(), self.now)?;
-            self.journal.recreations.insert("db".into(), recreation);
+            let recreation = Recreation::begin(&live, &self.body().manifest(), &self.api.cached_pods(), self.now);
+            if recreation.is_err() && self.change.recovering {
+                let running = Running { set: view::Set::of(&live).into(), pods: self.api.cached_pods() };
+                health::judge(&running, self.change.trial(self.now))?.into_iter().for_each(|it| self.wake_at(it));
+            }
+            self.journal.recreations.insert("db".into(), recreation?);
             self.api.store(Some(self.journal)).await;
         }
         self.run.inspection.known = Some(finish_recreation(self.api, self.journal, true).await?.ok_or_else(moved)?);
@@ -285,6 +292,7 @@ impl Executor<'_> {
             Move::Evict(pod) | Move::Delete(pod) => {
                 let must_be_down = matches!(next, Move::Delete(_));
                 self.api.write(format_args!("stop {}", pod.name), |it| stop(it, pod, must_be_down)).await?;
+                self.run.deadlines.note_stop();
             }
         }
         Err(waiting("the cluster has yet to show it").until_change())

@@ -10,6 +10,13 @@
 - apiGroups: [apps]
   resources: [statefulsets, deployments]
   verbs: [get, list, watch, create, patch, delete]
+# To clear a status that Kubernetes meant for an earlier set, and to compare pod templates across its versions.
+- apiGroups: [apps]
+  resources: [statefulsets/status]
+  verbs: [patch]
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [get]
 - apiGroups: [""]
   resources: [configmaps, services, serviceaccounts]
   verbs: [get, list, watch, create, patch, delete]

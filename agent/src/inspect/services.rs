@@ -1,0 +1,61 @@
+//! Holding the Services in front of the workload's pods against what will become of those pods.
+
+use ballast_core::{
+    findings::Findings,
+    id::ObjectId,
+    member::{
+        json::Object,
+        services::{Backend, Component, Route, Timing},
+        snag::Snag,
+    },
+    selector::Labels,
+};
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::Inspector;
+
+impl Inspector<'_> {
+    /// Gives the Services that must be written only after the pods.
+    pub(super) async fn check_services(
+        &self,
+        components: &[Component],
+        findings: &Findings,
+    ) -> Result<Vec<ObjectId>, Snag> {
+        if self.intent.rollback || !self.namespace_exists {
+            return Ok(Vec::new());
+        }
+        // Any Service may select these pods, whoever made it.
+        let mut all: Vec<Value> = Vec::new();
+        if components.iter().any(Component::loses_something) {
+            all = self.home.list("v1", "Service", "").await?;
+        }
+        let id = |service: &Value| ObjectId::core("Service", service.name());
+        all.retain(|it| !self.live.contains_key(&id(it)) && !self.request.journal.inventory.contains(&id(it)));
+
+        let manifests = self.intent.bundle.manifests.iter().filter(|it| it.id().is("", "Service"));
+        let own: Vec<_> = manifests.filter_map(|it| Some((self.live.get(it.id())?, it.value()))).collect();
+        let is_written = |live: &Value| findings.objects.iter().any(|it| it.object == id(live));
+        let own = own.iter().map(|(live, next)| Route { live, next: if is_written(live) { next } else { live } });
+        let routes = own.chain(all.iter().map(|live| Route { live, next: live }));
+
+        let checks = routes.filter(|route| route.is_affected(components)).map(async |route| {
+            let [before, after] = route.selectors();
+            let mut pods = self.selected_by(&before).await?;
+            if after != before {
+                pods.extend(self.selected_by(&after).await?.into_iter().filter(|pod| !pod.has(&before)));
+            }
+            Ok::<_, Snag>((route.check(components, &pods)? == Timing::AfterPods).then(|| id(route.live)))
+        });
+        Ok(try_join_all(checks).await?.into_iter().flatten().collect())
+    }
+
+    async fn selected_by(&self, selector: &Labels) -> Result<Vec<Backend>, Snag> {
+        if selector.is_empty() {
+            return Ok(Vec::new());
+        }
+        let terms: Vec<_> = selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let pods: Vec<Backend> = self.home.list("v1", "Pod", &terms.join(",")).await?;
+        Ok(pods.into_iter().filter(|pod| !pod.has_ended).collect())
+    }
+}

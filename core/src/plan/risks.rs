@@ -1,0 +1,45 @@
+//! What a change would do to data or to service that only a person can say is meant.
+
+use crate::{
+    findings::{Findings, Purpose, SetChange},
+    link::{DeletionPolicy, Policy},
+};
+
+pub fn risks(findings: &Findings, policy: &Policy) -> Vec<String> {
+    let mut risks = Vec::new();
+    for set in findings.sets.iter().filter(|set| set.replicas == 0 && set.live_replicas > 0) {
+        risks.push(format!("StatefulSet/{} would be scaled to zero, and serve nothing", set.name));
+    }
+    let mut note = |subject: &str, effect: &str, claims: &[String]| {
+        if !claims.is_empty() {
+            risks.push(format!("{subject} {effect} {}", listing(claims)));
+        }
+    };
+    for set in &findings.sets {
+        let name = format!("StatefulSet/{}", set.name);
+        note(&name, "would leave behind the claims", &set.abandoned_claims);
+        note(&name, "would scale down, and its retention policy destroy the claims", &set.doomed_claims);
+    }
+    note("the workload", "would leave behind the claims", &findings.abandoned_claims);
+    note("the workload", "would start on empty claims, in place of the lost", &findings.lost_claims);
+
+    let deleting = policy.deletion_policy == DeletionPolicy::Delete || findings.purpose == Purpose::Removal;
+    let renamed = findings.sets.iter().any(|set| set.change == SetChange::Create);
+    for dropped in &findings.dropped {
+        let name = dropped.object.to_string();
+        if deleting && dropped.deletes_claims && !dropped.keep {
+            note(&name, "would be deleted, and its retention policy destroy the claims", &dropped.claims);
+        } else if renamed {
+            note(&name, "would be replaced by a new set, leaving behind the claims", &dropped.claims);
+        }
+    }
+    risks
+}
+
+fn listing(names: &[String]) -> String {
+    const SHOWN: usize = 10;
+    match names.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
