@@ -7,11 +7,12 @@ use ballast_core::{
     id::{ObjectId, WorkloadKey},
     member::{journal::Journal, json::Object, marks, ownership, snag::ApiError, view::Set},
 };
-use serde_json::Value;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use serde_json::{Value, json};
 
 use crate::{
     cluster::{Api, Namespace, Write},
-    store::Store,
+    store::{Store, Stored},
 };
 
 /// Gives a note if the object is a set that could not have its own update strategy back.
@@ -46,9 +47,36 @@ pub async fn release_all(
     Ok(notes)
 }
 
+/// Whether every pod of these sets is Ready, going by the API server: no watch shows a set that was handed back.
+pub async fn are_up(home: Namespace<'_>, sets: Vec<&str>) -> Result<bool, ApiError> {
+    for name in sets {
+        if let Some(live) = home.get(&ObjectId::stateful_set(name)).await?.filter(|live| !live.is_terminating())
+            && !home.running(Set::of(&live)).await?.is_available()
+        {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Blank journals in place of the damaged ones. Only the labels of the sets still say whose those were.
+async fn stand_ins(client: kube::Client, store: &Store, only: Option<&WorkloadKey>) -> Result<Vec<Stored<Journal>>> {
+    let workloads: BTreeSet<WorkloadKey> = match only {
+        Some(only) => [only.clone()].into(),
+        None if store.has_damaged_journals() => {
+            let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", "StatefulSet"));
+            let everywhere = kube::Api::<DynamicObject>::all_with(client, &kind);
+            let sets = everywhere.list_metadata(&ListParams::default().labels(marks::WORKLOAD)).await?;
+            sets.iter().filter_map(|set| ownership::owner(&json!({"metadata": set.metadata}))).collect()
+        }
+        None => BTreeSet::new(),
+    };
+    Ok(workloads.into_iter().map(Journal::new).filter(|it| store.is_damaged(it)).map(Stored::unsaved).collect())
+}
+
 /// Hands back a member's workloads, or only one, with no help from the hub or the agent. Gives lines to print.
 pub async fn eject(client: kube::Client, agent_namespace: &str, only: Option<&WorkloadKey>) -> Result<Vec<String>> {
-    let api = Api::new(client);
+    let api = Api::new(client.clone());
     let agents: Vec<Value> =
         api.namespace(agent_namespace).list("v1", "Pod", "app.kubernetes.io/name=ballast-agent").await?;
     if let Some(agent) = agents.iter().find(|pod| pod.text("/status/phase") == Some("Running")) {
@@ -56,7 +84,9 @@ pub async fn eject(client: kube::Client, agent_namespace: &str, only: Option<&Wo
     }
     let store = Store::new(api.clone(), agent_namespace);
     let mut lines = Vec::new();
-    for mut stored in store.journals().await? {
+    let mut journals = store.journals().await?;
+    journals.extend(stand_ins(client, &store, only).await?);
+    for mut stored in journals {
         let Journal { workload, mut inventory, recreations, drains, .. } = stored.value.clone();
         if only.is_some_and(|only| *only != workload) {
             continue;
@@ -77,7 +107,10 @@ pub async fn eject(client: kube::Client, agent_namespace: &str, only: Option<&Wo
         let labelled =
             home.list::<Value>("apps/v1", "StatefulSet", &format!("{}={}", marks::WORKLOAD, workload.name)).await?;
         inventory.extend(labelled.iter().map(|set| ObjectId::stateful_set(set.name())));
-        let notes = release_all(&api, &workload, &inventory).await?;
+        let mut notes = release_all(&api, &workload, &inventory).await?;
+        if !stored.is_saved() {
+            notes.push("its journal is damaged, so objects other than StatefulSets keep Ballast's labels".into());
+        }
         store.remove(&mut stored, Journal::new(workload.clone())).await?;
         lines.push(format!("{workload}: handed back, and left running"));
         lines.extend(notes.iter().map(|note| format!("  {note}")));

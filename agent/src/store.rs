@@ -2,7 +2,9 @@
 //! Secrets because a rollback with no hub needs the last good Secret values.
 
 use std::{
+    collections::HashSet,
     io::{Read, Write as _},
+    sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -16,7 +18,7 @@ use ballast_core::{
         snag::{ApiError, Snag},
         view::binding,
     },
-    outcome::{Failure, FailureReason},
+    outcome::{Failure, FailureReason, WaitReason},
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -33,6 +35,8 @@ const KEY: &str = "record.json.gz";
 pub struct Store {
     api: Api,
     namespace: String,
+    /// The Secrets of the journals that could not be read.
+    damaged: Mutex<HashSet<String>>,
 }
 
 /// A record, and the version of the Secret that it was read from or written to.
@@ -67,21 +71,62 @@ impl Record for Journal {
 
 impl Store {
     pub fn new(api: Api, namespace: &str) -> Self {
-        Self { api, namespace: namespace.into() }
+        Self { api, namespace: namespace.into(), damaged: Mutex::default() }
     }
 
     fn home(&self) -> Namespace<'_> {
         self.api.namespace(&self.namespace)
     }
 
-    pub async fn all<T: Record>(&self) -> Result<Vec<Stored<T>>> {
-        let selector = format!("{RECORD_LABEL}={}", T::KIND);
-        let secrets = until_answered(|| self.home().list::<Value>("v1", "Secret", &selector)).await?;
-        secrets.iter().map(decode).collect()
+    fn damaged(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.damaged.lock().expect("no holder panics")
     }
 
+    async fn secrets<T: Record>(&self) -> Result<Vec<Value>> {
+        let selector = format!("{RECORD_LABEL}={}", T::KIND);
+        Ok(until_answered(|| self.home().list("v1", "Secret", &selector)).await?)
+    }
+
+    pub async fn all<T: Record>(&self) -> Result<Vec<Stored<T>>> {
+        self.secrets::<T>().await?.iter().map(decode).collect()
+    }
+
+    /// Those that can be read. The others are remembered as damaged.
     pub async fn journals(&self) -> Result<Vec<Stored<Journal>>> {
-        self.all().await
+        let mut journals = Vec::new();
+        for secret in self.secrets::<Journal>().await? {
+            match decode(&secret) {
+                Ok(journal) => journals.push(journal),
+                Err(error) => {
+                    tracing::error!("{error:#}");
+                    self.damaged().insert(secret.name().into());
+                }
+            }
+        }
+        Ok(journals)
+    }
+
+    pub fn is_damaged(&self, journal: &Journal) -> bool {
+        let damaged = self.damaged();
+        !damaged.is_empty() && damaged.contains(&journal.secret_name())
+    }
+
+    pub fn has_damaged_journals(&self) -> bool {
+        !self.damaged().is_empty()
+    }
+
+    /// Waits until a damaged journal has been put back or deleted.
+    pub async fn recover(&self, stored: &mut Stored<Journal>) -> Result<(), Snag> {
+        let id = ObjectId::core("Secret", &stored.value.secret_name());
+        let wait = |error: anyhow::Error| {
+            let message = format!("{error:#}; delete it from {}, and the agent goes by what runs", self.namespace);
+            WaitReason::JournalLost.because(message).on(&id).with_backoff()
+        };
+        if let Some(secret) = self.home().get(&id).await.map_err(|error| wait(error.into()))? {
+            *stored = decode(&secret).map_err(wait)?;
+        }
+        self.damaged().remove(&id.name);
+        Ok(())
     }
 
     pub async fn journal(&self, workload: &WorkloadKey) -> Result<Journal> {
@@ -115,6 +160,14 @@ impl Store {
                 (true, Some(secret)) => {
                     *stored = Stored { value, version: Some(binding(&secret).version) };
                     return Ok(());
+                }
+                // It was damaged after it was read, so what is in memory is the better copy.
+                (false, Some(secret))
+                    if stored.is_saved()
+                        && secret.label(FORMAT_LABEL) == Some(FORMAT)
+                        && decode::<T>(&secret).is_err() =>
+                {
+                    stored.version = Some(binding(&secret).version);
                 }
                 (false, Some(secret)) => {
                     let found: Stored<T> = decode(&secret).map_err(|error| unusable(&id, &error))?;
@@ -152,6 +205,7 @@ impl Store {
         if let Some(secret) = self.home().get(&id).await? {
             self.home().delete(&id, (&binding(&secret).uid, None), Propagation::Background, Write::Real).await?;
         }
+        self.damaged().remove(&id.name);
         *stored = Stored::unsaved(blank);
         Ok(())
     }

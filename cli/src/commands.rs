@@ -60,7 +60,10 @@ pub enum Command {
     #[command(mut_arg("cluster", |arg| arg.required(true).help("The lost cluster; may be repeated")))]
     Release(action::InClusters),
     /// Let one revision skip windows and soaks, but no limit
-    Expedite(action::OfRevision),
+    #[command(mut_arg("cluster", |arg| arg.help("Let only this cluster take it, out of turn; may be repeated")))]
+    Expedite(action::Expedite),
+    /// Have the hub's spec replace revisions that members run and the hub lacks, as after a restore
+    Overrule(action::OfRevision),
     /// Invite a cluster, and print the command that installs its agent
     Join(join::Args),
     /// Hand a member's workloads back, without the hub; the kubeconfig must be the member's
@@ -92,7 +95,8 @@ impl Command {
             Self::Restart(args) => args.run(&hub.await?, Action::Restart).await,
             Self::Recreate(args) => args.run(&hub.await?, Action::Recreate).await,
             Self::Release(args) => args.run(&hub.await?, Action::Release).await,
-            Self::Expedite(args) => args.expedite(&hub.await?).await,
+            Self::Expedite(args) => args.run(&hub.await?).await,
+            Self::Overrule(args) => args.overrule(&hub.await?).await,
             Self::Join(args) => args.run(&hub.await?).await,
             Self::Eject(args) => args.run(options).await,
             Self::Crds => Ok(Screen::yaml_stream(&crds())?.print()?),

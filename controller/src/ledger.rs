@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ballast_core::fleet::Ledger;
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
-use kube::{Api, Client, api::PostParams, core::ObjectMeta};
+use kube::{Api, Client, ResourceExt, api::PostParams, core::ObjectMeta};
 
 use crate::api;
 
@@ -19,6 +19,8 @@ pub struct Store {
     /// Names this term, so that it knows its own writes when their replies are lost.
     writer: String,
     version: Option<String>,
+    /// Of the ConfigMap. It is stored in it too, so that a copy shows.
+    uid: Option<String>,
     /// The epoch of this term's last confirmed write.
     epoch: u64,
 }
@@ -34,15 +36,29 @@ pub fn decode(stored: &ConfigMap) -> Result<Ledger> {
     Ok(serde_json::from_str(&std::io::read_to_string(GzDecoder::new(&packed.0[..]))?)?)
 }
 
+/// Whether something other than a leader put it there, as a restore from a backup does.
+fn is_restored(stored: &ConfigMap) -> bool {
+    let copied = !["", stored.metadata.uid.as_deref().unwrap_or_default()].contains(&field(stored, "uid"));
+    let mut others = stored.managed_fields().iter().filter(|it| it.manager.as_deref() != Some(api::NAME));
+    copied
+        || others.any(|it| {
+            it.fields_v1.as_ref().is_some_and(|fields| fields.0["f:binaryData"].get(format!("f:{CONTENT}")).is_some())
+        })
+}
+
 impl Store {
     pub async fn open(client: &Client, namespace: &str) -> Result<(Self, Option<Ledger>)> {
         let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
         let stored = api::persist("read the ledger", || api::call(api.get_opt(NAME))).await;
-        let ledger = stored.as_ref().map(decode).transpose().with_context(|| {
+        let mut ledger = stored.as_ref().map(decode).transpose().with_context(|| {
             format!("cannot read the ConfigMap {namespace}/{NAME}; if it is damaged, delete it and it is rebuilt")
         })?;
-        let version = stored.and_then(|stored| stored.metadata.resource_version);
-        Ok((Self { api, writer: format!("{:016x}", rand::random::<u64>()), version, epoch: 0 }, ledger))
+        if let Some(ledger) = ledger.as_mut().filter(|_| stored.as_ref().is_some_and(is_restored)) {
+            tracing::warn!("the ledger seems to have been restored, so a silent cluster counts as holding a permit");
+            ledger.doubt();
+        }
+        let (version, uid) = stored.map(|it| (it.metadata.resource_version, it.metadata.uid)).unwrap_or_default();
+        Ok((Self { api, writer: format!("{:016x}", rand::random::<u64>()), version, uid, epoch: 0 }, ledger))
     }
 
     /// Tries until the ledger is stored, and gives its size. Fails only if another leader has taken over.
@@ -59,16 +75,19 @@ impl Store {
             immutable: None,
         };
 
+        let params = PostParams { field_manager: Some(api::NAME.into()), ..PostParams::default() };
         let mut delays = api::delays();
         loop {
+            object.data.get_or_insert_default().insert("uid".into(), self.uid.clone().unwrap_or_default());
             object.metadata.resource_version.clone_from(&self.version);
             let written = match self.version {
-                Some(_) => api::call(self.api.replace(NAME, &PostParams::default(), &object)).await,
-                None => api::call(self.api.create(&PostParams::default(), &object)).await,
+                Some(_) => api::call(self.api.replace(NAME, &params, &object)).await,
+                None => api::call(self.api.create(&params, &object)).await,
             };
             let error = match written {
                 Ok(stored) => {
-                    (self.version, self.epoch) = (stored.metadata.resource_version, ledger.epoch);
+                    (self.version, self.uid) = (stored.metadata.resource_version, stored.metadata.uid);
+                    self.epoch = ledger.epoch;
                     return Ok(size);
                 }
                 Err(error) => error,
@@ -82,7 +101,8 @@ impl Store {
             {
                 bail!("another leader has written the ledger");
             }
-            self.version = stored.and_then(|stored| stored.metadata.resource_version);
+            (self.version, self.uid) =
+                stored.map(|it| (it.metadata.resource_version, it.metadata.uid)).unwrap_or_default();
             tracing::warn!("cannot write the ledger yet: {}", api::describe(&error));
             tokio::time::sleep(delays.next().unwrap_or_default()).await;
         }

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     bundle::Bundle,
     findings::Findings,
-    id::{Attempt, ObjectId, PermitId, Revision, WorkloadKey},
+    id::{Attempt, Digest, ObjectId, PermitId, Revision, Uid, WorkloadKey},
     outcome::{Failure, Outcome, Wait},
     plan::Plan,
     selector::Selector,
@@ -31,11 +31,13 @@ use crate::{
 pub struct Assignment {
     pub workload: WorkloadKey,
     pub attempt: Attempt,
+    /// Tells the revision from another of the same number, which a hub makes after it has gone back to a backup.
+    pub revision_id: Option<Digest>,
     pub goal: Goal,
     pub policy: Arc<Policy>,
     /// The pod in hand is finished and no next one stops. A rollback goes on.
     pub paused: bool,
-    /// Someone has approved this revision's risks to volumes.
+    /// Someone has approved the risks to volumes of the plan that was granted.
     pub approved: bool,
     pub grant: Option<Grant>,
     /// W3C trace context, or empty.
@@ -70,9 +72,23 @@ pub struct Report {
     pub hold: Option<Hold>,
     /// The last revision that settled here.
     pub last_good: Option<Revision>,
+    pub deployed: Option<Box<Deployed>>,
     pub availability: Availability,
     /// What an operator should know though nothing waits for it, such as a claim that differs from its template.
     pub notes: Vec<String>,
+}
+
+/// The newest revision that has begun or settled in a member. The hub holds this against its own records.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Deployed {
+    /// Of the FleetWorkload.
+    pub uid: Uid,
+    pub revision: Revision,
+    pub revision_id: Option<Digest>,
+    /// The digest of the bundle that runs, or is being rolled out.
+    pub bundle: Digest,
+    /// The last permit that was taken, as opposed to declined.
+    pub permit: Option<PermitId>,
 }
 
 /// An agent's answer to "what would this assignment do?". Finding out writes nothing.
@@ -100,6 +116,8 @@ pub enum Hold {
     Changing,
     /// Failed and being rolled back, or left as it failed. It may take the newest revision at once.
     Degraded,
+    /// Its journal was lost, perhaps in mid-change. It counts as degraded.
+    Interrupted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +165,13 @@ impl Default for Policy {
             requires: Vec::new(),
             hooks: Vec::new(),
         }
+    }
+}
+
+impl Policy {
+    /// Whether both lead to the same plan. The other fields are read as the plan runs.
+    pub fn plans_like(&self, other: &Self) -> bool {
+        (self.deletion_policy, &self.order, &self.shards) == (other.deletion_policy, &other.order, &other.shards)
     }
 }
 

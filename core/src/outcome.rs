@@ -131,6 +131,10 @@ reasons! {
         Contested,
         /// The agent cannot read its cluster, so the target's state is unknown.
         Unobserved,
+        /// The member runs a revision that this hub did not make, as after the hub is restored from a backup.
+        Diverged,
+        /// The agent's journal is damaged, or was lost in mid-change.
+        JournalLost,
     }
 }
 

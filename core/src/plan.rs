@@ -2,7 +2,8 @@
 
 mod planner;
 
-pub use planner::plan;
+pub use planner::{plan, risks};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     findings::{Binding, Growth},
@@ -18,6 +19,14 @@ pub struct Plan {
     pub phases: Vec<Phase>,
     /// What it does to claims in use, in words. With any, it needs approval.
     pub risks: Vec<String>,
+}
+
+/// Something that a plan does to data, and that a person must approve.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Risk {
+    /// In words, which the names of the claims follow.
+    pub effect: String,
+    pub claims: Vec<String>,
 }
 
 impl Plan {

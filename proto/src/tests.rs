@@ -99,6 +99,7 @@ fn run(bundle: &Arc<Bundle>) -> Assignment {
         policy: Arc::default(),
         paused: false,
         approved: false,
+        revision_id: None,
         grant: None,
         traceparent: String::new(),
     }

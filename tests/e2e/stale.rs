@@ -127,6 +127,7 @@ async fn an_old_plan_or_a_deposed_leader_is_refused() {
             policy: Arc::default(),
             paused: false,
             approved: false,
+            revision_id: None,
             grant: None,
             traceparent: String::new(),
         }

@@ -139,6 +139,7 @@ pub fn answer(assignment: &Assignment, last: Option<&Report>) -> Report {
         answered: answered.max(offered),
         hold: None,
         last_good,
+        deployed: None,
         availability: if last_good.is_some() { Availability::Available } else { Availability::Absent },
         notes: Vec::new(),
     }

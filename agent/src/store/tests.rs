@@ -11,7 +11,8 @@ fn open_whole<T: Record>(fixture: &str) -> T {
     let record: T = decode(&secret).unwrap().value;
     let [mut before, after] =
         [secret, encode(&record).unwrap()].map(|it| serde_json::from_slice::<Value>(&unpack(&it).unwrap()).unwrap());
-    // Later releases may add fields.
+    // Later releases may add fields. An approval that names no claims covers nothing, and is not read.
+    before.put("/change/approved", Value::Null);
     fill(&mut before, &after);
     assert_eq!(before, after);
     record

@@ -109,8 +109,15 @@ impl Target {
         let followed = self.progress.followed.as_ref().filter(|_| self.progress.is_running());
         if let Some(assignment) = self.assignment.as_ref().filter(|it| followed.is_none_or(|old| !Arc::ptr_eq(old, it)))
         {
+            let policy = |journal: &Journal| journal.active().map(|change| change.policy.clone());
+            let before = policy(&self.journal.value);
             self.agent.store.edit(&mut self.journal, |journal| journal.follow(assignment)).await?;
             self.progress.followed = Some(assignment.clone());
+            if self.progress.is_running()
+                && before.zip(policy(&self.journal.value)).is_some_and(|(old, new)| !old.plans_like(&new))
+            {
+                return Err(Snag::Moved(ObjectId::new("ballast.dev/v1alpha1", "FleetWorkload", &self.workload.name)));
+            }
         }
         let Some(change) = self.journal.value.active().cloned() else { return Ok(()) };
         let mut run = match self.progress.run.take() {
@@ -160,7 +167,7 @@ impl Target {
         }
         let inspection = inspection?;
         let plan = plan(&inspection.findings, &change.policy);
-        if !plan.risks.is_empty() && !change.approved {
+        if !change.approval.covers(&self.at_risk(&inspection.findings, &change.policy).await?) {
             return Err(WaitReason::Approval.because(plan.risks.join("; ")).until_change());
         }
 

@@ -2,12 +2,14 @@
 //! publishes how the target stands.
 //!
 //! `preflight` looks after the assignment until a permit is taken, and `change` from then on. Both may be at work at
-//! once: the change in hand goes on while a newer revision waits for its own permit.
+//! once: the change in hand goes on while a newer revision waits for its own permit. `unfinished` looks after a change
+//! that was cut short.
 
 mod change;
 mod pacing;
 mod preflight;
 mod registry;
+mod unfinished;
 
 use std::sync::Arc;
 
@@ -28,7 +30,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 pub use registry::Targets;
 
 use self::{change::Progress, pacing::Pacing, preflight::Preflight};
-use crate::{Agent, cluster::Bell, leave, run, store::Stored};
+use crate::{Agent, cluster::Bell, run, store::Stored};
 
 struct Target {
     agent: Arc<Agent>,
@@ -37,6 +39,10 @@ struct Target {
     assignment: Option<Arc<Assignment>>,
     journal: Stored<Journal>,
     answered: Option<PermitId>,
+    /// Its journal was lost, perhaps in mid-change.
+    interrupted: bool,
+    /// For looking at pods that were down when it was handed back.
+    left_down: Pacing,
     slot: Option<OwnedSemaphorePermit>,
     preflight: Option<Preflight>,
     inspecting: Pacing,
@@ -60,6 +66,8 @@ impl Target {
             workload,
             journal,
             assignment: None,
+            interrupted: false,
+            left_down: Pacing::default(),
             preflight: None,
             inspecting: Pacing::default(),
             progress: Progress::default(),
@@ -107,6 +115,7 @@ impl Target {
                 Err(snag) => return self.pacing.after(&snag),
             }
         }
+        let left_down = self.await_pods_left_down().await;
         let mut alarm = None;
         if let Some(assignment) = self.assignment.clone() {
             if !leaving {
@@ -119,27 +128,26 @@ impl Target {
         if self.journal.value.hold() != Some(Hold::Changing) {
             self.slot = None;
         }
-        alarm.into_iter().chain(next).min()
+        alarm.into_iter().chain(next).chain(left_down).min()
     }
 
     /// Finishes or undoes what a run that has ended, or an agent that died, left half done.
     async fn tidy(&mut self, leaving: bool) -> Result<(), Snag> {
+        if !leaving && self.agent.store.is_damaged(&self.journal.value) {
+            self.agent.store.recover(&mut self.journal).await?;
+            self.answered = self.answered.max(self.journal.value.permit);
+        }
         self.agent.follow(&self.journal.value).await?;
         run::restore_traffic(&self.agent, &mut self.journal, |_| true).await?;
         let onward = self.journal.value.active().is_some_and(|change| !change.paused) && !leaving;
         run::finish_recreations(&self.agent, &mut self.journal, onward).await?;
         if leaving {
-            let mut objects = self.journal.value.inventory.clone();
-            objects.extend(self.agent.cache.sets_of(&self.workload));
-            if !objects.is_empty() {
-                self.notes = leave::release_all(&self.agent.api, &self.workload, &objects).await?;
-                tracing::info!(workload = %self.workload, "handed the workload back");
-            }
+            return self.hand_back().await;
         }
-        if self.journal.is_saved() && (leaving || self.journal.value.is_blank()) {
-            self.agent.store.remove(&mut self.journal, Journal::new(self.workload.clone())).await?;
+        if self.journal.is_saved() && self.journal.value.is_blank() && self.journal.value.left_down.is_none() {
+            self.remove_journal().await?;
         }
-        Ok(())
+        self.notice_loss().await
     }
 
     fn start(&self, sets: impl Iterator<Item = impl AsRef<str>>) -> Start {
@@ -153,6 +161,7 @@ impl Target {
             journal: &self.journal.value,
             assignment: self.assignment.as_deref(),
             answered: self.answered,
+            interrupted: self.interrupted,
             preflight: self.preflight.as_ref(),
             wait: self.progress.wait.as_ref(),
             obstacle: self.obstacle.as_ref(),

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use ballast_core::{
-    findings::Purpose,
-    link::Assignment,
+    findings::{Findings, Purpose},
+    link::{Assignment, Policy},
     member::{
+        approval::Approval,
         journal::{self, Journal},
         permit::{self, Need},
         preflight::{self, QUIET, Verdict},
         snag::Snag,
+        view::binding,
     },
     outcome::WaitReason,
+    plan::risks,
 };
 use ballast_telemetry::trace;
 use jiff::{SignedDuration, Timestamp};
@@ -87,11 +90,11 @@ impl Target {
         let purpose = inspection.findings.purpose;
         match permit::need(&self.journal.value, assignment, &inspection.bundle, &inspection.findings) {
             Need::Nothing if purpose == Purpose::Removal => {
-                self.agent.store.remove(&mut self.journal, Journal::new(self.workload.clone())).await?;
+                self.remove_journal().await?;
                 Ok(Verdict::Converged)
             }
             Need::Nothing => {
-                let settle = |journal: &mut Journal| journal.settle(assignment.attempt.clone(), inspection.bundle);
+                let settle = |journal: &mut Journal| journal.confirm(assignment, inspection.bundle);
                 self.agent.store.edit(&mut self.journal, settle).await?;
                 Ok(Verdict::Converged)
             }
@@ -122,14 +125,28 @@ impl Target {
 
         let start = self.start(journal::set_names(&inspection.bundle));
         let (began, mut next) = (start.now, self.journal.value.clone());
+        next.last_good_lost |= self.interrupted;
         next.begin(assignment, inspection.bundle.clone(), &inspection.findings, &inspection.found, start);
-        if let Err(snag) = self.agent.store.save(&mut self.journal, next).await {
+        let journalled = async {
+            next.approve(self.at_risk(findings, &assignment.policy).await?);
+            self.agent.store.save(&mut self.journal, next).await
+        };
+        if let Err(snag) = journalled.await {
             (preflight.due, preflight.verdict) = (self.inspecting.after(&snag), Verdict::Stopped(snag));
             return Some(preflight);
         }
         tracing::info!(workload = %self.workload, revision = assignment.attempt.revision.0, purpose = ?inspection.findings.purpose, "began a change");
         self.repairs.extend((inspection.findings.purpose == Purpose::Repair).then_some(began));
+        self.interrupted = false;
         self.begin(plan, std::mem::take(inspection));
         None
+    }
+
+    /// What a plan for these findings needs approved.
+    pub(super) async fn at_risk(&self, findings: &Findings, policy: &Policy) -> Result<Approval, Snag> {
+        let risks = risks(findings, policy);
+        let names = risks.iter().flat_map(|risk| risk.claims.clone()).collect();
+        let claims = self.agent.api.namespace(&self.workload.namespace).claims(names).await?;
+        Ok(Approval { risks, claims: claims.into_iter().map(|(name, claim)| (name, binding(&claim).uid)).collect() })
     }
 }

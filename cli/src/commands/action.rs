@@ -63,8 +63,23 @@ impl OfRevision {
         Ok(ActionSpec { revision, ..self.why.spec(&self.name, action) })
     }
 
-    pub async fn expedite(self, hub: &Hub) -> Result<()> {
-        submit(hub, self.spec(hub, Action::Expedite).await?).await.map(drop)
+    pub async fn overrule(self, hub: &Hub) -> Result<()> {
+        submit(hub, self.spec(hub, Action::Overrule).await?).await.map(drop)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Expedite {
+    #[command(flatten)]
+    of: OfRevision,
+    #[command(flatten)]
+    clusters: Clusters,
+}
+
+impl Expedite {
+    pub async fn run(self, hub: &Hub) -> Result<()> {
+        let spec = self.of.spec(hub, Action::Expedite).await?;
+        submit(hub, ActionSpec { clusters: self.clusters.names, ..spec }).await.map(drop)
     }
 }
 
@@ -75,15 +90,19 @@ pub struct Approve {
     /// Approve this stage, and not whatever waits now
     #[arg(long, value_name = "NAME")]
     stage: Option<String>,
-    /// Approve the risks to volumes, and not whatever waits now
+    /// Approve the risks to volumes that are shown, and not whatever waits now
     #[arg(long)]
     volumes: bool,
+    #[command(flatten)]
+    clusters: Clusters,
 }
 
 impl Approve {
     pub async fn run(self, hub: &Hub) -> Result<()> {
         let spec = self.of.spec(hub, Action::Approve).await?;
-        submit(hub, ActionSpec { stage: self.stage, volumes: self.volumes, ..spec }).await.map(drop)
+        submit(hub, ActionSpec { stage: self.stage, volumes: self.volumes, clusters: self.clusters.names, ..spec })
+            .await
+            .map(drop)
     }
 }
 
@@ -189,8 +208,11 @@ async fn submit_and_follow(hub: &Hub, spec: ActionSpec, wait: &Wait) -> Result<(
 
 /// Returns the revision that the action concerned, or made.
 async fn submit(hub: &Hub, mut spec: ActionSpec) -> Result<Option<u64>> {
+    // A workload that has been deleted may still hold a permit.
+    if spec.action != Action::Release {
+        spec.workload_uid = hub.workload(&spec.workload).await?.uid();
+    }
     spec.validate()?;
-    hub.workload(&spec.workload).await?;
     let me = Api::all(hub.client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()).await?;
     spec.requested_by = me.status.and_then(|it| it.user_info?.username).unwrap_or_default();
 

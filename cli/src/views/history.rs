@@ -48,6 +48,7 @@ pub fn cause(origin: Origin) -> String {
         Origin::Rollback(to) => format!("rollback to {to}"),
         Origin::Restart => "restart".into(),
         Origin::Recreate => "recreate".into(),
+        Origin::Overrule => "overrule".into(),
     }
 }
 

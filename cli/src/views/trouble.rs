@@ -108,6 +108,12 @@ pub fn advice(workload: &Workload, target: &Target) -> Vec<Advice> {
         Ok(Drifted) => tell("Undo the change in that cluster, or set `drift: Repair`."),
         Ok(Contested) => tell("Stop the other tool from managing the object."),
         Ok(Unobserved) => tell("See that the agent can reach its own API server."),
+        Ok(Diverged) => {
+            let theirs = tell("If the clusters are right, apply the spec that they run.");
+            return vec![theirs, run("If the hub is right, read `ballast plan`, and then", "overrule", &revision)];
+        }
+        Ok(JournalLost) if target.object.is_empty() => run("To go on with this revision", "retry", &cluster),
+        Ok(JournalLost) => tell("Delete that Secret in the member. Its pods run on."),
         Ok(Preflight | Permit | Stage | Halted | Progressing | Settling | RollingBack) | Err(_) => return Vec::new(),
     };
     vec![one]

@@ -1,6 +1,9 @@
 //! FleetActions and FleetBudgets.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    time::Duration,
+};
 
 use ballast_core::{
     fleet::conditions,
@@ -12,7 +15,7 @@ use jiff::Timestamp;
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 
-use super::{Leader, status::replace_status};
+use super::{Job, Leader, status::replace_status};
 use crate::{
     resources::{FleetAction, FleetBudget, key_of, uid_of},
     watch::Change,
@@ -20,6 +23,8 @@ use crate::{
 
 /// How many decided actions a workload keeps.
 const HISTORY: usize = 20;
+/// How long an action of a workload that does not exist is kept, for whoever made it to read the verdict.
+const STRAY_LIFETIME: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub(super) struct Controls {
@@ -107,6 +112,17 @@ impl Leader {
     }
 
     fn remember(&mut self, workload: WorkloadKey, action: (Timestamp, String)) {
+        if !self.workloads.contains_key(&workload) && !self.controls.history.contains_key(&workload) {
+            let workload = workload.clone();
+            self.tasks.spawn(async move {
+                tokio::time::sleep(STRAY_LIFETIME).await;
+                Box::new(move |leader: &mut Self| {
+                    if !leader.workloads.contains_key(&workload) {
+                        leader.delete_actions(&workload);
+                    }
+                }) as Job
+            });
+        }
         let history = self.controls.history.entry(workload.clone()).or_default();
         if let Err(place) = history.binary_search(&action) {
             history.insert(place, action);
@@ -114,6 +130,13 @@ impl Leader {
         if history.len() > HISTORY {
             let (_, oldest) = history.remove(0);
             self.delete::<FleetAction>(&workload.namespace, oldest);
+        }
+    }
+
+    /// Deletes the decided actions of a workload that is gone.
+    pub(super) fn delete_actions(&mut self, workload: &WorkloadKey) {
+        for (_, name) in self.controls.history.remove(workload).unwrap_or_default() {
+            self.delete::<FleetAction>(&workload.namespace, name);
         }
     }
 

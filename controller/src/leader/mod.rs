@@ -248,8 +248,8 @@ impl Leader {
                     self.permit_spans.extend((!span.is_disabled()).then_some((permit, span)));
                     self.hub.metrics.grants.inc();
                 }
-                Effect::StoreRevision { workload, uid, snapshot, copies } => {
-                    self.store_revision(workload, uid, snapshot, copies)
+                Effect::StoreRevision { workload, uid, snapshot, copies, after } => {
+                    self.store_revision(workload, uid, snapshot, copies, after)
                 }
                 Effect::Prune { workload, uid, revisions, copies } => self.prune(&workload, &uid, &revisions, copies),
                 Effect::Status { workload, conclusion } => self.status_changed(&workload, conclusion),

@@ -203,7 +203,9 @@ fn event(old: &WorkloadStatus, new: &WorkloadStatus) -> Option<Event> {
     } else if new.completed_revision > old.completed_revision {
         note = format!("revision {} has gone through every stage", new.completed_revision?);
         (EventType::Normal, "RolledOut".into())
-    } else if is_news && reason == WaitReason::Approval.as_str() {
+    } else if is_news
+        && matches!(reason.parse(), Ok(WaitReason::Approval | WaitReason::Diverged | WaitReason::JournalLost))
+    {
         (EventType::Normal, reason)
     } else {
         return None;

@@ -58,12 +58,16 @@ impl Leader {
             Change::Deleted(namespace, name) => {
                 let key = WorkloadKey::new(&namespace, &name);
                 self.workloads.remove(&key);
+                self.delete_actions(&key);
                 return self.fleet.remove_workload(&key);
             }
         };
         let (key, uid) = (workload.key(), uid_of(&workload.metadata));
         let deleting = workload.metadata.deletion_timestamp.is_some();
         let told = (workload.metadata.generation.unwrap_or(0), workload.labels().clone(), deleting);
+        if self.workloads.get(&key).is_some_and(|known| known.uid != uid) {
+            self.delete_actions(&key);
+        }
         let known = self.workloads.remove(&key).filter(|known| known.uid == uid);
         let is_news = known.as_ref().is_none_or(|known| known.told != told);
         let mut tracked = known.unwrap_or_else(|| Tracked {
@@ -155,17 +159,29 @@ impl Leader {
         }
     }
 
-    pub(super) fn store_revision(&mut self, key: WorkloadKey, uid: Uid, snapshot: Arc<Snapshot>, copies: HubSecrets) {
+    pub(super) fn store_revision(
+        &mut self,
+        key: WorkloadKey,
+        uid: Uid,
+        snapshot: Arc<Snapshot>,
+        copies: HubSecrets,
+        after: Option<Revision>,
+    ) {
         let revision = snapshot.number.0;
         let span = tracing::info_span!(parent: None, "render", workload = %key, revision);
         trace::set_parent(&span, &rollout_trace(&uid, revision));
         self.workloads.get(&key).inspect(|tracked| trace::link(&span, &tracked.traceparent));
         let client = self.hub.client();
-        let write = async move { (store(client, &key, &uid, &snapshot, &copies).await, key, uid, snapshot, copies) };
-        self.write(write.instrument(span), |leader, (result, key, uid, snapshot, copies)| match result {
+        let write =
+            async move { (store(client, &key, &uid, &snapshot, &copies, after).await, key, uid, snapshot, copies) };
+        self.write(write.instrument(span), move |leader, (result, key, uid, snapshot, copies)| match result {
             Ok(stored) => {
                 copies.into_iter().for_each(|(name, copy)| leader.fleet.set_secret(&key.namespace, &name, Some(copy)));
                 leader.fleet.add_revision(&key, &uid, stored);
+            }
+            Err(error) if let Some(&Lost(number)) = error.downcast_ref() => {
+                tracing::warn!(workload = %key, "{error}");
+                leader.fleet.revision_lost(&key, &uid, number);
             }
             Err(error) => {
                 let (why, refused) = (api::describe(&error), is_refusal(&error));
@@ -174,7 +190,7 @@ impl Leader {
                     leader.fleet.revision_refused(&key, &uid, &why);
                 }
                 if error.is::<InDoubt>() && !refused {
-                    leader.later(move |leader| leader.store_revision(key, uid, snapshot, copies));
+                    leader.later(move |leader| leader.store_revision(key, uid, snapshot, copies, after));
                 } else {
                     leader.later(move |leader| leader.fleet.revise_again(&key, &uid));
                 }
@@ -241,7 +257,12 @@ async fn store(
     uid: &Uid,
     snapshot: &Snapshot,
     copies: &HubSecrets,
+    after: Option<Revision>,
 ) -> Result<Snapshot> {
+    let api = Api::<ControllerRevision>::namespaced(client.clone(), &key.namespace);
+    if let Some(before) = after {
+        api::call(api.get_metadata_opt(&revisions::name(key, uid, before))).await?.ok_or(Lost(before))?;
+    }
     let params = PostParams::default();
     for (name, copy) in copies {
         let mut secret = Secret {
@@ -255,7 +276,7 @@ async fn store(
         let secrets = Api::<Secret>::namespaced(client.clone(), &key.namespace);
         api::call_unless(Status::is_already_exists, secrets.create(&params, &secret)).await?;
     }
-    let (api, revision) = (Api::namespaced(client, &key.namespace), revisions::encode(key, uid, snapshot));
+    let revision = revisions::encode(key, uid, snapshot);
     let stored = match api::call(api.create(&params, &revision)).await {
         Ok(stored) => stored,
         Err(error) if is_refusal(&error) => return Err(error),
@@ -270,6 +291,10 @@ async fn store(
 fn is_refusal(error: &anyhow::Error) -> bool {
     api::is(error, |status| (400..429).contains(&status.code) && !status.is_already_exists())
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("the hub no longer has revision {0}")]
+struct Lost(Revision);
 
 /// A revision may or may not have been stored.
 #[derive(Debug, thiserror::Error)]

@@ -82,6 +82,7 @@ mod tests {
             policy: Default::default(),
             paused: false,
             approved: false,
+            revision_id: None,
             grant: None,
             traceparent: String::new(),
         };

@@ -223,6 +223,7 @@ impl Agent {
             answered: self.answered,
             hold,
             last_good: None,
+            deployed: None,
             availability: Availability::Available,
             notes: Vec::new(),
         };

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::{
     Effect, Fleet, HubSecrets, Origin, Snapshot,
-    gates::Gate,
-    workload::{Life, Workload, WorkloadId},
+    explain::{counted, listing},
+    workload::{Life, Workload},
 };
 use crate::{
     id::{ClusterName, Revision, Uid, WorkloadKey},
@@ -18,6 +18,8 @@ use crate::{
 
 /// An action may arrive just before the workload or the revision that it names.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// An approval waits this much longer for clusters that are still inspecting, and so have yet to name their risks.
+const INSPECTION_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 struct Request {
@@ -36,7 +38,8 @@ pub(super) struct Actions {
 
 impl Actions {
     pub fn next_wake(&self, now: Timestamp) -> Option<Timestamp> {
-        self.pending.iter().map(|request| request.patience_ends).filter(|end| *end > now).min()
+        let ends = self.pending.iter().flat_map(|it| [it.patience_ends, it.patience_ends + INSPECTION_PATIENCE]);
+        ends.filter(|end| *end > now).min()
     }
 }
 
@@ -110,7 +113,13 @@ impl Fleet {
             return not_yet(format!("there is no FleetWorkload {}", request.workload));
         };
         let workload = &self.workloads[&id];
+        if spec.workload_uid.as_ref().is_some_and(|meant| meant != workload.record.uid.as_str()) {
+            return not_yet(format!("it was meant for another FleetWorkload named {}", request.workload));
+        }
         if let Some(revision) = workload.made_by(uid) {
+            if spec.action == Action::Overrule {
+                self.workload_mut(id).overrule();
+            }
             return Some(Ok(format!("made revision {revision}")));
         }
         let newest = workload.revision();
@@ -139,15 +148,26 @@ impl Fleet {
         }
 
         Some(match spec.action {
-            Action::Approve => self.approve(id, spec, by),
+            Action::Approve => {
+                let of_volumes = spec.volumes || spec.stage.is_none() && self.stages_that_wait(id).is_empty();
+                if of_volumes && workload.sums.inspecting > 0 && self.now < request.patience_ends + INSPECTION_PATIENCE
+                {
+                    return None;
+                }
+                self.approve(id, spec, by)
+            }
             Action::Pause | Action::Resume => self.workload_mut(id).pause(spec.action == Action::Pause, clusters),
             Action::Retry => self.workload_mut(id).retry(clusters),
             Action::Release => Ok(self.workload_mut(id).release(clusters)),
-            Action::Expedite => {
-                self.workload_mut(id).record.progress.expedited = true;
-                Ok(format!("revision {newest} skips windows and soak"))
+            Action::Expedite => Ok(self.workload_mut(id).expedite(clusters)),
+            Action::Overrule if !workload.has_diverged() => {
+                Err("no cluster runs a revision that this hub lacks".into())
             }
-            Action::Rollback | Action::Restart | Action::Recreate => {
+            Action::Overrule if workload.life != Life::Live => {
+                self.workload_mut(id).overrule();
+                Ok("the workload is removed, whatever revision it runs".into())
+            }
+            Action::Rollback | Action::Restart | Action::Recreate | Action::Overrule => {
                 if workload.storing.is_some() && workload.obstacle.is_none() {
                     return None;
                 }
@@ -160,39 +180,6 @@ impl Fleet {
                 }
             }
         })
-    }
-
-    fn approve(&mut self, id: WorkloadId, spec: &ActionSpec, by: &str) -> Result<String, String> {
-        let workload = &self.workloads[&id];
-        let (mut stages, mut volumes) = (BTreeSet::from_iter(spec.stage.clone()), spec.volumes);
-        if let Some(name) =
-            spec.stage.as_ref().filter(|name| workload.rollout.stages.iter().all(|it| it.name != **name))
-        {
-            return Err(format!("there is no stage {name:?}"));
-        }
-        if stages.is_empty() && !volumes {
-            let tickets = workload.targets.values().filter_map(|target| target.ticket.as_ref());
-            let stopped = tickets.filter_map(|ticket| match self.first_closed(&ticket.line.gates) {
-                Some(Gate::Approved(_, stage)) => Some(*stage),
-                Some(_) | None => None,
-            });
-            let frontier = (workload.life == Life::Live).then_some(workload.frontier);
-            let waiting = stopped.chain(frontier).filter(|stage| !workload.is_approved(*stage));
-            stages = waiting.map(|stage| workload.rollout.stage_name(stage).to_owned()).collect();
-            // Whoever means to open a stage must not destroy a volume by the way.
-            volumes = stages.is_empty() && workload.sums.risky > 0;
-        }
-        let mut approved: Vec<_> = stages.iter().map(|stage| format!("stage {stage}")).collect();
-        approved.extend(volumes.then(|| "the risks to volumes".to_owned()));
-        if approved.is_empty() {
-            return Err("nothing waits for approval; to approve ahead of time, name the stage or the volumes".into());
-        }
-        let rest =
-            if workload.sums.risky > 0 && !volumes { "; the risks to volumes need their own approval" } else { "" };
-        let progress = &mut self.workload_mut(id).record.progress;
-        progress.approvals.extend(stages.into_iter().map(|stage| (stage, by.to_owned())));
-        progress.volumes_approved |= volumes;
-        Ok(format!("approved {} for revision {}{rest}", approved.join(" and "), progress.revision))
     }
 }
 
@@ -213,27 +200,46 @@ impl Workload {
         Ok(if paused { "paused; a pod that is being replaced is finished" } else { "resumed" }.into())
     }
 
-    fn retry(&mut self, chosen: Vec<ClusterName>) -> Result<String, String> {
+    fn expedite(&mut self, clusters: Vec<ClusterName>) -> String {
         let progress = &mut self.record.progress;
-        let reported = self.targets.iter().filter(|(_, target)| target.share.failed).map(|(name, _)| name);
+        if clusters.is_empty() {
+            progress.expedited = true;
+            return format!("revision {} skips windows and soak", progress.revision);
+        }
+        let names = listing(clusters.iter().map(ToString::to_string), clusters.len());
+        progress.expedited_in.extend(clusters);
+        format!("revision {} goes to {names} out of turn", progress.revision)
+    }
+
+    /// Has a cluster's agent inspect again, and ask anew.
+    pub(super) fn raise_retry(&mut self, name: &ClusterName) {
+        *self.record.progress.retries.entry(name.clone()).or_default() += 1;
+        // It may be on an older revision, whose retries its permit counts.
+        if let Some(permit) = self.record.permits.get_mut(name) {
+            permit.retry = permit.retry.saturating_add(1);
+        }
+    }
+
+    fn retry(&mut self, chosen: Vec<ClusterName>) -> Result<String, String> {
+        let progress = &self.record.progress;
+        let reported = self.targets.iter().filter(|(_, target)| target.share.failed || target.is_interrupted());
+        let reported = reported.map(|(name, _)| name);
         let failed = reported.chain(progress.failures.keys()).filter(|name| chosen.is_empty() || chosen.contains(name));
         let failed: BTreeSet<_> = failed.cloned().collect();
         for name in &failed {
+            let progress = &mut self.record.progress;
             progress.failures.remove(name);
             progress.excused.remove(name);
             // The barrier is up again, or another cluster would take the permit while this one is inspecting.
             progress.started = false;
-            *progress.retries.entry(name.clone()).or_default() += 1;
-            // It may have failed on an older revision, whose retries its permit counts.
-            self.record
-                .permits
-                .get_mut(name)
-                .into_iter()
-                .for_each(|permit| permit.retry = permit.retry.saturating_add(1));
+            self.raise_retry(name);
+            if let Some(permit) = self.record.permits.get_mut(name) {
+                permit.resumed = self.targets.get(name).is_some_and(|target| target.is_interrupted());
+            }
         }
         match failed.len() {
             0 => Err("nothing has failed".into()),
-            count => Ok(format!("trying again in {}", super::explain::counted(count, "cluster"))),
+            count => Ok(format!("trying again in {}", counted(count, "cluster"))),
         }
     }
 
@@ -246,11 +252,7 @@ impl Workload {
             record.progress.excused.insert(name.clone());
             record.released.insert(name);
         }
-        format!(
-            "excused from revision {}, freeing {}",
-            record.progress.revision,
-            super::explain::counted(freed, "permit")
-        )
+        format!("excused from revision {}, freeing {}", record.progress.revision, counted(freed, "permit"))
     }
 
     fn successor(&self, spec: &ActionSpec, action: &Uid) -> Result<Snapshot, String> {
@@ -273,6 +275,9 @@ impl Workload {
                 sources,
                 ..newest.successor(Origin::Rollback(to), Some(action))
             });
+        }
+        if spec.action == Action::Overrule {
+            return Ok(Snapshot { number: self.unused_revision(), ..newest.successor(Origin::Overrule, Some(action)) });
         }
         let restart = spec.action == Action::Restart;
         let mut next = newest.successor(if restart { Origin::Restart } else { Origin::Recreate }, Some(action));

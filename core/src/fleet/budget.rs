@@ -1,6 +1,6 @@
 //! A FleetBudget, with the running totals of each of its domains.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -23,7 +23,10 @@ pub(super) struct Domain {
     pub name: String,
     pub targets: usize,
     pub busy: usize,
+    pub working: usize,
     pub down: usize,
+    /// How many permits it has been granted since it was last idle.
+    granted: usize,
 }
 
 impl Domain {
@@ -44,6 +47,8 @@ pub(super) struct Budget {
     places: HashMap<String, usize>,
     /// How many domains are being changed.
     pub active: usize,
+    /// Those of them that have had their round: as many permits as they have targets.
+    pub served: BTreeSet<usize>,
 }
 
 impl Budget {
@@ -53,9 +58,9 @@ impl Budget {
             Ok(read) => (None, read),
             Err(problem) => (Some(problem), (Vec::new(), written.ok().and_then(scope).unwrap_or_default())),
         };
-        let (domains, places) = (Vec::new(), HashMap::new());
+        let (domains, places, served) = (Vec::new(), HashMap::new(), BTreeSet::new());
         let mut budget =
-            Self { name, spec, problem, schedules, open: true, next_change: None, domains, places, active: 0 };
+            Self { name, spec, problem, schedules, open: true, next_change: None, domains, places, active: 0, served };
         budget.read_clock(now);
         budget
     }
@@ -77,6 +82,14 @@ impl Budget {
 
     pub fn has_spare_domain(&self) -> bool {
         self.spec.max_domains.is_none_or(|most| self.active < most as usize)
+    }
+
+    pub fn count_grant(&mut self, place: usize) {
+        let domain = &mut self.domains[place];
+        domain.granted = if domain.busy == 0 { 1 } else { domain.granted + 1 };
+        if self.spec.max_domains.is_some() && domain.granted >= domain.targets {
+            self.served.insert(place);
+        }
     }
 
     fn domain_of(&mut self, cluster: &Labels) -> Option<usize> {

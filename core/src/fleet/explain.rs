@@ -7,10 +7,11 @@ use super::{
     budget::Seat,
     gates::Gate,
     target::{Situation, Why},
-    workload::{Workload, WorkloadId},
+    workload::{Life, Workload, WorkloadId},
 };
 use crate::{
     id::ClusterName,
+    link::Availability,
     outcome::{Aftermath, Cause, Outcome, Wait, WaitReason},
     spec::TargetState,
 };
@@ -31,7 +32,7 @@ pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-fn listing(names: impl Iterator<Item = String>, total: usize) -> String {
+pub(super) fn listing(names: impl Iterator<Item = String>, total: usize) -> String {
     let names: Vec<_> = names.take(NAMED).collect();
     match total.saturating_sub(names.len()) {
         0 => names.join(", "),
@@ -81,7 +82,15 @@ impl<'a> Explainer<'a> {
             }
             Why::Wait(wait) => words(wait),
             Why::Plain(reason) => plain(reason.meaning()),
-            Why::Risks => plain(&format!("{}; `ballast approve` allows it", it.target.risks.join("; "))),
+            Why::Risks => {
+                let risks = it.target.risks.as_ref().map_or("", |risks| &risks.words);
+                plain(&format!("{risks}; `ballast approve` allows it"))
+            }
+            Why::Diverged => plain(&explain_divergence(it)),
+            Why::Interrupted => plain(
+                "its agent lost its journal in mid-change, and has no revision to roll back to; \
+                 `ballast retry` goes on with this one, and a new revision or `ballast rollback` replaces it",
+            ),
             Why::Queued => {
                 let wait = self.queued(id, it);
                 reason = wait.reason.as_str();
@@ -99,7 +108,33 @@ impl<'a> Explainer<'a> {
     }
 }
 
+fn explain_divergence(it: Situation) -> String {
+    let runs = match it.target.deployed() {
+        Some(deployed) if deployed.uid == it.workload.record.uid => format!("a revision {}", deployed.revision),
+        Some(deployed) => format!("revision {} of another FleetWorkload of this name,", deployed.revision),
+        None => "a revision".into(),
+    };
+    format!(
+        "it has {runs} that this hub did not make, as after a restore from a backup; \
+         apply the spec that it runs, or replace that with `ballast overrule`"
+    )
+}
+
 impl Fleet {
+    /// A way out, if one of these takes up room and cannot give it back until its stage opens.
+    fn suggest_expedite<'a>(&self, occupants: impl Iterator<Item = (&'a Workload, &'a ClusterName)>) -> String {
+        let is_stuck = |(workload, name): &(&Workload, &ClusterName)| {
+            let it = self.situation(self.ids[&workload.key], name);
+            let waits =
+                matches!(it.target.outcome(), Some(Outcome::Waiting(wait)) if wait.reason == WaitReason::PeerUnready);
+            let broken = it.permit().is_none() && it.target.availability() == Some(Availability::Unavailable);
+            it.target.selected && workload.life == Life::Live && !it.is_admitted() && (waits || broken)
+        };
+        let Some((Workload { key, .. }, name)) = occupants.take(NAMED).find(is_stuck) else { return String::new() };
+        let command = format!("ballast expedite {} -n {} --cluster {name}", key.name, key.namespace);
+        format!("; if the newest revision mends {name}, `{command}` lets it go out of turn")
+    }
+
     fn explain(&self, gate: &Gate) -> Wait {
         let budget = |place: usize, reason: WaitReason, field: &str, message: String| {
             let name = &self.budgets[place].name;
@@ -114,6 +149,13 @@ impl Fleet {
                 Some(Obstacle::Waiting(wait)) => wait.clone(),
                 Some(Obstacle::Refused(_)) | None => WaitReason::Preflight.because("the spec has no revision yet"),
             },
+            Gate::Accounted(id) => {
+                let workload = &self.workloads[id];
+                let names =
+                    workload.targets.iter().filter(|(_, it)| it.share.unaccounted).map(|(name, _)| name.to_string());
+                let names = listing(names, workload.sums.unaccounted);
+                WaitReason::Permit.because(format!("nothing starts until what runs in {names} is accounted for"))
+            }
             Gate::Healthy(id) => self.workloads[id].explain_halt(),
             Gate::Preflight(_) => WaitReason::Preflight.because("other clusters are still inspecting the revision"),
             Gate::Reached(id, _) => self.workloads[id].explain_frontier(),
@@ -121,7 +163,8 @@ impl Fleet {
             Gate::Room(id, stage) => {
                 let workload = &self.workloads[id];
                 let busy = workload.down.iter().filter(|name| workload.targets[*name].share.busy);
-                let holders = listing(busy.map(ToString::to_string), workload.sums.busy);
+                let holders = listing(busy.clone().map(ToString::to_string), workload.sums.busy)
+                    + &self.suggest_expedite(busy.map(|name| (workload, name)));
                 let most = counted(workload.concurrency(*stage), "cluster");
                 let message = format!("at most {most} may change at once; held by {holders}");
                 WaitReason::Permit.because(message).at("spec.rollout.maxConcurrentClusters")
@@ -143,12 +186,13 @@ impl Fleet {
                 };
                 let place = if domain.name.is_empty() { String::new() } else { format!(" in {}", domain.name) };
                 let holders = self.occupants(*seat, busy).map(|(it, name)| format!("{} in {name}", it.key));
-                budget(
-                    seat.budget,
-                    WaitReason::Permit,
-                    field,
-                    format!("has no room{place}; {state} {}", listing(holders, total)),
-                )
+                let holders = listing(holders, total) + &self.suggest_expedite(self.occupants(*seat, busy));
+                budget(seat.budget, WaitReason::Permit, field, format!("has no room{place}; {state} {holders}"))
+            }
+            Gate::Domain(seat) if self.must_yield(*seat) => {
+                let name = &self.budgets[seat.budget].domains[seat.domain].name;
+                let message = format!("gives another domain its turn, once the changes in {name} have ended");
+                budget(seat.budget, WaitReason::Permit, "spec.maxDomains", message)
             }
             Gate::Domain(Seat { budget: place, .. }) | Gate::SpareDomain(place) => {
                 let active = self.budgets[*place].domains.iter().zip(0..).filter(|(domain, _)| domain.busy > 0);

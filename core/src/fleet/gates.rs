@@ -13,7 +13,7 @@ use super::{
 use crate::{
     findings::Purpose,
     id::{ClusterName, Revision},
-    link::Availability,
+    link::{Availability, DeletionPolicy},
     plan::plan,
 };
 
@@ -26,6 +26,8 @@ pub(super) enum Gate {
     Hub,
     /// The newest revision is that of the spec.
     Current(WorkloadId),
+    /// The hub and the agents agree about what runs.
+    Accounted(WorkloadId),
     Healthy(WorkloadId),
     Preflight(WorkloadId),
     Reached(WorkloadId, usize),
@@ -55,6 +57,7 @@ impl Fleet {
             Gate::Open => true,
             Gate::Hub => !self.is_warming_up() && !self.blind && self.books.entries < MAX_LEDGER_ENTRIES,
             Gate::Current(id) => self.workloads[id].is_current() || self.workloads[id].is_removing(),
+            Gate::Accounted(id) => self.workloads[id].sums.unaccounted == 0,
             Gate::Healthy(id) => !self.workloads[id].is_halted(),
             Gate::Preflight(id) => self.workloads[id].preflight_ends.is_none_or(|end| end <= self.now),
             Gate::Reached(id, stage) => self.workloads[id].is_reached(*stage),
@@ -74,12 +77,33 @@ impl Fleet {
                 let (budget, domain) = domain(seat);
                 // Over a limit that was lowered, the busy domains must drain as well.
                 let within = budget.spec.max_domains.is_none_or(|most| budget.active <= most as usize);
-                budget.has_spare_domain() || domain.busy > 0 && within
+                budget.has_spare_domain() || domain.busy > 0 && within && !self.must_yield(*seat)
             }
             Gate::SpareDomain(budget) => self.budgets[*budget].has_spare_domain(),
             Gate::Capacity(name) => {
                 let cluster = &self.clusters[name];
                 cluster.link.as_ref().is_some_and(|link| cluster.working < link.capacity)
+            }
+        }
+    }
+
+    /// A domain that has had its round starts nothing more while another waits, so that it drains. That is of no use
+    /// while a degraded target keeps it busy.
+    pub(super) fn must_yield(&self, seat: Seat) -> bool {
+        let budget = &self.budgets[seat.budget];
+        let domain = &budget.domains[seat.domain];
+        let is_other = |gate: &Gate| matches!(gate, Gate::Domain(it) if it.budget == seat.budget && *it != seat);
+        budget.served.contains(&seat.domain)
+            && domain.working == domain.busy
+            && self.queue.waiting_at(&Gate::SpareDomain(seat.budget)).any(|line| line.gates.iter().any(is_other))
+    }
+
+    /// Nothing else tells a domain that yields when the one that it yields to has stopped waiting.
+    pub(super) fn wake_yielding_domains(&mut self) {
+        for (place, budget) in self.budgets.iter_mut().enumerate() {
+            budget.served.retain(|domain| budget.domains[*domain].busy > 0);
+            for &domain in &budget.served {
+                self.queue.wake(Gate::Domain(Seat { budget: place, domain }));
             }
         }
     }
@@ -93,12 +117,15 @@ impl Fleet {
         let Situation { workload, target, .. } = it;
         let findings = target.report.as_ref().and_then(|report| report.findings.as_ref());
         let repair = findings.is_some_and(|findings| findings.purpose == Purpose::Repair);
-        let finishing = it.permit().is_some_and(|it| it.revision == target.attempt.revision);
+        // With neither ledger nor journal, nothing says that this is the revision that it had begun.
+        let finishing = it
+            .permit()
+            .is_some_and(|it| it.revision == target.attempt.revision && !(it.reported && target.is_interrupted()));
         let rescue = it.permit().is_some() && (target.is_degraded() || workload.is_rollback());
 
-        let mut needs = Needs { shared: vec![Gate::Current(id)], local: Vec::new() };
+        let mut needs = Needs { shared: vec![Gate::Current(id), Gate::Accounted(id)], local: Vec::new() };
         if it.is_on_newest() && !repair && !finishing {
-            let staged = workload.life == Life::Live;
+            let staged = workload.life == Life::Live && !it.is_expedited();
             if !rescue {
                 needs.shared.extend([Gate::Healthy(id), Gate::Preflight(id)]);
                 needs.shared.extend(staged.then_some(Gate::Reached(id, target.stage)));
@@ -114,7 +141,7 @@ impl Fleet {
 
     fn add_limits(&self, id: WorkloadId, it: Situation, needs: &mut Needs) {
         let undoing = it.workload.is_rollback() && it.workload.life == Life::Live && !it.workload.is_complete();
-        let expedited = it.is_on_newest() && (it.workload.record.progress.expedited || undoing);
+        let expedited = it.is_on_newest() && (it.workload.record.progress.expedited || it.is_expedited() || undoing);
         let already_down = it.target.availability() == Some(Availability::Unavailable);
         let seats = || it.cluster.seats.iter().copied().filter(|seat| it.workload.covered[seat.budget]);
         for Seat { budget: place, .. } in seats() {
@@ -189,10 +216,18 @@ impl Fleet {
         let it = self.situation(id, cluster);
         let findings = it.target.report.as_ref().and_then(|report| report.findings.as_ref());
         let plan = plan(findings.expect("only a target with findings is queued"), &it.workload.policy);
-        let (attempt, newest, approved) = (it.target.attempt.clone(), it.is_on_newest(), it.is_approved());
+        let (attempt, newest) = (it.target.attempt.clone(), it.is_on_newest());
+        let (unspent, resumed) = (it.target.risks.as_ref().map(|risks| risks.digest), it.target.is_interrupted());
         let fallback = !newest && it.permit().is_none_or(|permit| permit.fallback);
         // A repair, or a holder's next step, has not passed the barrier and must not open it for others.
         let starts = self.needs(id, it).shared.contains(&Gate::Preflight(id));
+
+        if it.permit().is_none() {
+            let covered = &self.workloads[&id].covered;
+            for seat in self.clusters[cluster].seats.iter().filter(|seat| covered[seat.budget]) {
+                self.budgets[seat.budget].count_grant(seat.domain);
+            }
+        }
 
         let permit = self.books.next_permit();
         self.books.changed = true;
@@ -202,13 +237,17 @@ impl Fleet {
             id: permit,
             revision: attempt.revision,
             retry: attempt.retry,
-            approved,
+            approved: unspent.is_some(),
+            unspent,
+            deletes: workload.policy.deletion_policy == DeletionPolicy::Delete,
+            resumed,
             fallback,
             reported: false,
         };
         workload.record.permits.insert(cluster.clone(), entry);
         workload.record.released.remove(cluster);
         workload.record.progress.excused.remove(cluster);
+        workload.record.progress.approved_risks.remove(cluster);
         workload.record.progress.started |= starts;
         let (key, steps) = (workload.key.clone(), plan.steps().count());
         let plan = workload.last_plan.upgrade().filter(|last| **last == plan).unwrap_or_else(|| Arc::new(plan));

@@ -44,16 +44,20 @@ impl Fleet {
         let workload = self.workload_mut(id);
         if workload.record.uid != input.uid {
             // What the last workload of this name was doing in a cluster still needs its permit.
-            let Record { mut permits, released, .. } = std::mem::take(&mut workload.record);
+            let Record { uid, mut permits, released, accepted, progress, .. } = std::mem::take(&mut workload.record);
             permits.values_mut().for_each(|permit| permit.revision = Revision(0));
             let completed = input.status.completed_revision.map(Revision).into_iter().collect();
-            let paused = input.status.paused;
-            workload.record = Record { uid: input.uid, permits, released, completed, paused, ..Record::default() };
+            workload.record = Record { uid: input.uid, permits, released, completed, accepted, ..Record::default() };
+            if progress.revision > Revision(0) {
+                workload.record.accept(uid, progress.revision);
+            }
+            workload.restore_pauses(&input.status);
             workload.shed();
         }
         if workload.life == Life::Gone {
             workload.departure = Departure::default();
             workload.has_past = input.status.revision > 0;
+            workload.restore_pauses(&input.status);
         }
         workload.life = if input.deleting { Life::Deleting } else { Life::Live };
         workload.highest_seen = workload.highest_seen.max(workload.revision()).max(Revision(input.status.revision));
@@ -61,7 +65,12 @@ impl Fleet {
         match input.spec.and_then(|spec| Ok((Wanted::of(&spec, &input.key.namespace)?, spec))) {
             Ok((wanted, spec)) => {
                 (workload.wanted, workload.invalid) = (Some(wanted), None);
-                (workload.policy, workload.rollout) = (Arc::new(spec.policy()), spec.rollout);
+                let policy = spec.policy();
+                if !policy.plans_like(&workload.policy) {
+                    // A grant that is still on its way goes bare, and is declined.
+                    workload.targets.values_mut().for_each(|target| target.plan = None);
+                }
+                (workload.policy, workload.rollout) = (Arc::new(policy), spec.rollout);
             }
             Err(failure) => workload.invalid = Some(failure),
         }
@@ -106,6 +115,8 @@ impl Fleet {
         for workload in self.workloads.values_mut() {
             workload.record.released.remove(name);
             workload.record.paused_in.remove(name);
+            workload.record.progress.approved_risks.remove(name);
+            workload.record.progress.expedited_in.remove(name);
         }
         self.heard_from(name);
         self.clusters.remove(name);
@@ -169,6 +180,12 @@ impl super::Workload {
         (self.highest_seen, self.departure) = (Revision(0), Departure::default());
         self.revisions.clear();
         self.targets.values_mut().for_each(|target| target.goal = None);
+    }
+
+    /// A ledger that is lost, or older than the status, must not end a pause.
+    fn restore_pauses(&mut self, status: &WorkloadStatus) {
+        self.record.paused |= status.paused;
+        self.record.paused_in.extend(status.paused_in.iter().map(|name| ClusterName::from(name.as_str())));
     }
 
     fn may_use(&self, secret: &str) -> bool {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Effect, Fleet, workload::WorkloadId};
 use crate::{
-    id::{ClusterName, PermitId, Revision, Uid, WorkloadKey},
+    id::{ClusterName, Digest, PermitId, Revision, Uid, WorkloadKey},
     outcome::Failure,
     selector::Labels,
     spec::{ActionStatus, is_default},
@@ -31,6 +31,13 @@ pub struct Ledger {
     pub(super) verdicts: BTreeMap<Uid, ActionStatus>,
 }
 
+impl Ledger {
+    /// Marks it as one that may have been put back from a backup.
+    pub fn doubt(&mut self) {
+        self.doubtful = true;
+    }
+}
+
 /// One workload's. It outlives the workload until every cluster has been told to let go.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -45,6 +52,10 @@ pub(super) struct Record {
     pub paused_in: BTreeSet<ClusterName>,
     /// The last few revisions that went through every stage.
     pub completed: BTreeSet<Revision>,
+    /// Revisions that members may run besides the workload's own, by UID and up to a number: those of earlier
+    /// workloads of this name, and those that were overruled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted: Vec<(Uid, Revision)>,
     pub progress: Progress,
 }
 
@@ -58,6 +69,15 @@ pub(super) struct Permit {
     pub retry: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub approved: bool,
+    /// The approval that it was granted on, until the agent takes it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unspent: Option<Digest>,
+    /// It was granted under `deletionPolicy: Delete`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deletes: bool,
+    /// Its change may go on, though the agent has lost its journal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resumed: bool,
     /// It installs the last completed revision in a cluster that joined late.
     #[serde(skip_serializing_if = "is_default")]
     pub fallback: bool,
@@ -83,8 +103,16 @@ pub(super) struct Progress {
     pub soak: Option<(String, Timestamp)>,
     /// Who approved each stage.
     pub approvals: BTreeMap<String, String>,
-    pub volumes_approved: bool,
+    /// The digest of the risks to volumes that were approved in each cluster, until a permit is granted on it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approved_risks: BTreeMap<ClusterName, Digest>,
     pub expedited: bool,
+    /// Clusters that take it out of turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub expedited_in: BTreeSet<ClusterName>,
+    /// It rolls back to a revision that once completed, and so needs no soak and no approval of a stage.
+    #[serde(skip_serializing_if = "is_default")]
+    pub proven: bool,
 }
 
 /// What may be let out once a ledger has been stored.

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     id::{ClusterName, PermitId, Revision},
-    link::{Availability, Report},
-    outcome::{Aftermath, Failure, Outcome},
+    link::{Availability, Hold, Report},
+    outcome::{Aftermath, Failure, Outcome, WaitReason},
 };
 
 pub(super) struct Link {
@@ -100,9 +100,13 @@ impl Fleet {
         cluster.workloads.insert(id);
         let unwanted = workload.life == Life::Gone
             || workload.wanted.as_ref().is_some_and(|wanted| !wanted.clusters.matches(&cluster.input.labels));
+        workload.notice_older_journal(name, &mut report);
+        workload.spend_approval(name, &report);
         self.books.changed |= workload.settle_permit(name, &report, !unwanted);
-        if !unwanted {
+        // What it says of a revision from elsewhere may pass for news of this hub's revision of that number.
+        if !unwanted && (report.deployed.as_ref().is_none_or(|it| workload.knows(it))) {
             self.books.changed |= workload.learn(name, &report);
+            self.books.changed |= workload.ask_for_new_risks(name, &report);
         }
 
         let target = workload.targets.entry(name.clone()).or_default();
@@ -124,19 +128,62 @@ impl Fleet {
 }
 
 impl Workload {
+    /// A journal that was put back from a backup knows nothing of the permit that the agent was seen to take.
+    fn notice_older_journal(&mut self, name: &ClusterName, report: &mut Report) {
+        let (Some(target), Some(deployed)) = (self.targets.get_mut(name), &report.deployed) else { return };
+        if !self.record.permits.contains_key(name) || report.outcome == Outcome::Done {
+            target.taken = None;
+        } else if deployed.permit < target.taken {
+            report.hold = report.hold.or(Some(Hold::Interrupted));
+        } else {
+            target.taken = deployed.permit;
+        }
+    }
+
+    fn spend_approval(&mut self, name: &ClusterName, report: &Report) {
+        let done = report.outcome == Outcome::Done;
+        if done && self.targets.get(name).is_some_and(|target| target.attempt == report.attempt) {
+            self.record.progress.approved_risks.remove(name);
+        }
+        let Some(permit) = self.record.permits.get_mut(name) else { return };
+        let taken = match &report.deployed {
+            Some(deployed) => deployed.permit >= Some(permit.id),
+            None => report.answered >= Some(permit.id) && report.findings.is_none(),
+        };
+        permit.unspent.take_if(|_| taken || done);
+    }
+
+    /// An agent that meets a risk in mid-change stops, and has no findings to show for it. Says whether it was told to
+    /// ask again, with them.
+    fn ask_for_new_risks(&mut self, name: &ClusterName, report: &Report) -> bool {
+        let stopped = matches!(&report.outcome, Outcome::Waiting(wait) if wait.reason == WaitReason::Approval);
+        let Some(target) = self.targets.get_mut(name).filter(|it| stopped && it.attempt == report.attempt) else {
+            return false;
+        };
+        // So that the same report, heard twice before the next decision, counts once.
+        target.attempt.retry = target.attempt.retry.wrapping_add(1);
+        self.raise_retry(name);
+        true
+    }
+
     /// Frees the permit that a report is done with, or records the one that it holds. Says whether it did either.
     fn settle_permit(&mut self, name: &ClusterName, report: &Report, wanted: bool) -> bool {
         let record = &mut self.record;
         let asks = report.findings.is_some();
         match (record.permits.get_mut(name), report.hold) {
-            (Some(permit), None) if report.answered >= Some(permit.id) => record.permits.remove(name).is_some(),
+            (Some(permit), None) if report.answered >= Some(permit.id) => {
+                record.progress.approved_risks.extend(permit.unspent.map(|risks| (name.clone(), risks)));
+                record.permits.remove(name).is_some()
+            }
+            (Some(_), Some(Hold::Interrupted)) => false,
             // It asks to begin that revision, so its hold is for an earlier one.
             (Some(permit), Some(_)) if permit.reported && asks && permit.revision == report.attempt.revision => {
                 std::mem::take(&mut permit.revision) != Revision(0)
             }
-            (None, Some(_)) if wanted && !record.released.contains(name) => {
+            (None, Some(hold)) if wanted && !record.released.contains(name) => {
                 let ours = report.attempt.uid == record.uid;
-                let revision = if ours && !asks { report.attempt.revision } else { Revision(0) };
+                let revision =
+                    if ours && (!asks || hold == Hold::Interrupted) { report.attempt.revision } else { Revision(0) };
                 let (id, retry) = (report.answered.unwrap_or_default(), report.attempt.retry);
                 record
                     .permits

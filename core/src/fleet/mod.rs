@@ -5,18 +5,21 @@
 //! that holds it.
 //!
 //! - `revision`, `revise`, `render`, `merge`: from a spec to each cluster's bundle.
-//! - `inputs`, `links`, `actions`: what the controller tells the fleet.
+//! - `inputs`, `links`, `actions`, `approvals`: what the controller tells the fleet.
+//! - `lineage`: whether what a member runs came from this hub.
 //! - `workload`, `target`, `budget`, `ledger`: the state, and the part of it that is stored.
 //! - `refresh` keeps running totals, so that no decision has to look at the whole fleet.
 //! - `stages` moves a rollout on, `gates` says what stands in a target's way, and `queue` who is next.
 //! - `explain`, `status`, `view`: all that, in words.
 
 mod actions;
+mod approvals;
 mod budget;
 mod explain;
 mod gates;
 mod inputs;
 mod ledger;
+mod lineage;
 mod links;
 mod merge;
 mod queue;
@@ -89,6 +92,8 @@ pub enum Effect {
         uid: Uid,
         snapshot: Arc<Snapshot>,
         copies: HubSecrets,
+        /// The revision before it. If the hub no longer has that, store nothing and tell [`Fleet::revision_lost`].
+        after: Option<Revision>,
     },
     Prune {
         workload: WorkloadKey,
@@ -196,6 +201,7 @@ impl Fleet {
                 self.evaluate(id);
                 touched.insert(id);
             }
+            self.wake_yielding_domains();
             // An action goes before any grant that it may forbid.
             if self.stale.is_empty() && !self.take_action() && !self.serve() {
                 break;
@@ -248,7 +254,8 @@ impl Fleet {
         self.books.changed |= doubtful;
         if doubtful && self.workloads.values().any(|workload| workload.has_past) {
             self.books.suspects.clone_from(&self.silent);
-
+            // They may have been spent since.
+            self.workloads.values_mut().for_each(|workload| workload.record.progress.approved_risks.clear());
             self.stale.extend(self.workloads.keys());
         }
         self.dirty.extend(self.workloads.keys());

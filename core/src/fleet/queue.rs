@@ -108,6 +108,10 @@ impl Queue {
         }
     }
 
+    pub fn waiting_at(&self, gate: &Gate) -> impl Iterator<Item = &Arc<LineKey>> {
+        self.waiting.get(gate).into_iter().flat_map(BTreeMap::values)
+    }
+
     pub fn head(&mut self, key: &LineKey) -> ClusterName {
         self.line(key).members.first().expect("an empty line is dropped").1.clone()
     }

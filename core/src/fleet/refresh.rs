@@ -1,20 +1,19 @@
 //! Brings a target up to date after anything that concerns it: what it should run, what it adds to the running totals,
 //! its place in the queue, and what its agent is told.
 
-use std::{collections::BTreeSet, mem};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 use super::{
     Cluster, Effect, Fleet, Origin,
     gates::Gate,
     ledger::Progress,
-    target::{Situation, Sums, Target, Transition, Why},
+    target::{Situation, Sums, Transition, Why},
     workload::{Life, Workload, WorkloadId},
 };
 use crate::{
     id::{Attempt, ClusterName},
-    link::{Assignment, Goal, Grant},
+    link::{Assignment, DeletionPolicy, Goal, Grant, Policy},
     outcome::Outcome,
-    plan::plan,
 };
 
 /// Leaving counts its retries from these, so that no report about running can be taken for one about leaving.
@@ -94,7 +93,14 @@ impl Fleet {
         if self.stale.contains(&id) {
             return;
         }
-        self.aim(id, name);
+        let foreign = is_foreign(self.situation(id, name));
+        self.aim(id, name, foreign);
+        if let Some(target) = self.workload_mut(id).targets.get_mut(name) {
+            target.diverged = foreign && target.goal != Some(Goal::Orphan) && !target.matches_goal();
+            if foreign && !target.diverged {
+                target.matched = target.deployed().map(|deployed| deployed.bundle);
+            }
+        }
         let it = self.situation(id, name);
         if has_left(it) {
             let away = it.cluster.link.is_none();
@@ -123,7 +129,7 @@ impl Fleet {
     }
 
     /// Sets the target's attempt and goal.
-    fn aim(&mut self, id: WorkloadId, name: &ClusterName) {
+    fn aim(&mut self, id: WorkloadId, name: &ClusterName, foreign: bool) {
         let it = self.situation(id, name);
         let (due, permit) = (it.due_revision(), it.permit().cloned());
         let Some(workload) = self.workloads.get_mut(&id) else { return };
@@ -136,7 +142,8 @@ impl Fleet {
         let (revision, retry) = if removing && target.selected {
             (target.goal, target.obstacle) = (Some(Goal::Delete), None);
             (newest, REMOVAL_RETRIES + retry(retries))
-        } else if *life != Life::Live || wanted.is_some() && !target.selected {
+        } else if *life != Life::Live || wanted.is_some() && !target.selected && !foreign {
+            // A cluster with a revision from elsewhere is left alone, since the selector may be as old as the rest.
             (target.goal, target.obstacle) = (Some(Goal::Orphan), None);
             (newest, ORPHAN_RETRIES)
         } else if let Some(renderer) = revisions.get_mut(&due).filter(|_| target.selected) {
@@ -191,7 +198,7 @@ impl Fleet {
         if old.stored && !new.stored {
             self.queue.wake(Gate::Hub);
         }
-        if (old.selected, old.busy, old.down) == (new.selected, new.busy, new.down) {
+        if (old.selected, old.busy, old.working, old.down) == (new.selected, new.busy, new.working, new.down) {
             return;
         }
         if new.down {
@@ -205,6 +212,7 @@ impl Fleet {
             let was_active = domain.busy > 0;
             exchange(&mut domain.targets, old.selected, new.selected);
             exchange(&mut domain.busy, old.busy, new.busy);
+            exchange(&mut domain.working, old.working, new.working);
             exchange(&mut domain.down, old.down, new.down);
             exchange(&mut budget.active, was_active, domain.busy > 0);
             let spec = &budget.spec;
@@ -234,10 +242,15 @@ impl Fleet {
             workload: workload.key.clone(),
             attempt: target.attempt.clone(),
             // Any agent may claim to have a workload, and must learn nothing by that.
-            policy: if goal == Goal::Orphan { Default::default() } else { workload.policy.clone() },
+            policy: if goal == Goal::Orphan { Default::default() } else { policy_for(it) },
+            revision_id: workload
+                .revisions
+                .get(&target.attempt.revision)
+                .filter(|_| goal != Goal::Orphan)
+                .map(|it| it.id()),
             goal,
             paused: it.is_paused(),
-            approved: it.is_approved(),
+            approved: it.permit().is_some_and(|permit| permit.approved && permit.revision == target.attempt.revision),
             grant: grant.map(|(permit, plan)| Grant { permit, plan }),
             traceparent: String::new(),
         };
@@ -255,14 +268,6 @@ impl Fleet {
     }
 }
 
-impl Target {
-    /// Finds what its findings would do to volumes.
-    pub(super) fn weigh(&mut self, policy: &crate::link::Policy) {
-        let findings = self.report.as_ref().and_then(|report| report.findings.as_ref());
-        self.risks = findings.map(|findings| plan(findings, policy).risks).unwrap_or_default();
-    }
-}
-
 impl Workload {
     fn selects(&self, name: &ClusterName, cluster: &Cluster) -> bool {
         self.life != Life::Gone
@@ -277,7 +282,16 @@ impl Workload {
         if (revision, leaving) == (self.revision(), self.record.progress.leaving) {
             return;
         }
-        self.record.progress = Progress { revision, leaving, ..Progress::default() };
+        let completed = &self.record.completed;
+        let proven = self.newest().is_some_and(|newest| match newest.origin {
+            Origin::Rollback(to) => completed.contains(&to),
+            // A Secret that gains a key must not hold up the rollback that is under way.
+            Origin::Secret => {
+                self.record.progress.proven && !self.is_complete() && newest.rollback_in_force().is_some()
+            }
+            Origin::Spec | Origin::Restart | Origin::Recreate | Origin::Overrule => false,
+        });
+        self.record.progress = Progress { revision, leaving, proven, ..Progress::default() };
         self.preflight_ends = None;
         // What is being undone is nothing to give a newcomer, or to go back to.
         if let Some(Origin::Rollback(to)) = self.newest().map(|newest| newest.origin) {
@@ -289,10 +303,31 @@ impl Workload {
     }
 }
 
-/// Whether the hub has no more to do with a target.
+/// Whether a target runs a revision that this hub did not make, and has not been seen to match the hub.
+fn is_foreign(it: Situation) -> bool {
+    match it.target.deployed() {
+        Some(deployed) => !it.workload.knows(deployed) && it.target.matched != Some(deployed.bundle),
+        // Its agent has connected anew, and has yet to say.
+        None => it.target.diverged && it.target.report.is_none() && !it.cluster.is_synced(),
+    }
+}
+
+/// The workload's policy, but a change in hand turns to `Delete` only if it is of the spec that says so. A later spec
+/// may list the sets that it drops, and one that cannot be read deletes nothing.
+fn policy_for(it: Situation) -> Arc<Policy> {
+    let Situation { workload, target, .. } = it;
+    let is_meant = workload.is_removing() || workload.is_current() && it.is_on_newest() && !target.diverged;
+    let may_delete = workload.invalid.is_none() && it.permit().is_none_or(|permit| permit.deletes || is_meant);
+    if may_delete || workload.policy.deletion_policy == DeletionPolicy::Orphan {
+        return workload.policy.clone();
+    }
+    Arc::new(Policy { deletion_policy: DeletionPolicy::Orphan, ..Policy::clone(&workload.policy) })
+}
+
+/// Whether the hub has no more to do with a target. One that was handed back with a pod down keeps its permit.
 fn has_left(it: Situation) -> bool {
-    let done =
-        it.target.outcome() == Some(&Outcome::Done) && it.target.report.as_ref().is_some_and(|it| it.hold.is_none());
+    let holds = it.permit().is_some() && it.target.report.as_ref().is_some_and(|report| report.hold.is_some());
+    let done = it.target.outcome() == Some(&Outcome::Done) && !holds;
     match it.target.goal {
         // An agent that has the workload reports it when it is back, and is told then.
         Some(Goal::Orphan) => done || !it.target.selected && it.cluster.link.is_none() && it.permit().is_none(),

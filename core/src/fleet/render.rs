@@ -118,6 +118,7 @@ struct Variant {
 /// Renders one revision, doing and holding the same work only once.
 pub(super) struct Renderer {
     snapshot: Arc<Snapshot>,
+    id: Digest,
     /// The labels that the revision fills in anywhere.
     variables: Vec<String>,
     bundles: HashMap<Variant, Result<Rendered, Obstacle>>,
@@ -134,11 +135,22 @@ impl Renderer {
             names.map(|it| it.strip_prefix("labels.").unwrap_or(CLUSTER_LABEL).into()).collect();
         variables.sort();
         variables.dedup();
-        Self { snapshot, variables, bundles: HashMap::new(), manifests: HashMap::new(), allowance: MAX_RENDERED_BYTES }
+        Self {
+            id: snapshot.id(),
+            snapshot,
+            variables,
+            bundles: HashMap::new(),
+            manifests: HashMap::new(),
+            allowance: MAX_RENDERED_BYTES,
+        }
     }
 
     pub fn snapshot(&self) -> &Arc<Snapshot> {
         &self.snapshot
+    }
+
+    pub fn id(&self) -> Digest {
+        self.id
     }
 
     /// Must be called when a Secret changes, and frees what clusters no longer need.

@@ -46,8 +46,9 @@ impl Fleet {
     pub(super) fn store(&mut self, id: WorkloadId, snapshot: Arc<Snapshot>, copies: HubSecrets) {
         let workload = self.workload_mut(id);
         workload.storing = Some(snapshot.number);
+        let after = workload.newest().map(|newest| newest.number);
         let (workload, uid) = (workload.key.clone(), workload.record.uid.clone());
-        self.effects.push(Effect::StoreRevision { workload, uid, snapshot, copies });
+        self.effects.push(Effect::StoreRevision { workload, uid, snapshot, copies, after });
         self.dirty.insert(id);
     }
 
@@ -137,6 +138,16 @@ impl Fleet {
         }
     }
 
+    /// The hub no longer has a revision that it had, so it may have gone back to a backup under this leader. The spec
+    /// is then no edit, and must be held against the revisions that are left.
+    pub fn revision_lost(&mut self, key: &WorkloadKey, uid: &Uid, number: Revision) {
+        if let Some(id) = self.find(key, uid) {
+            self.workload_mut(id).revisions.remove(&number);
+            self.stale.insert(id);
+            self.revise_again(key, uid);
+        }
+    }
+
     /// Starts over after a failed write, from the spec as it is now: an edit may have mended what the hub refused.
     pub fn revise_again(&mut self, key: &WorkloadKey, uid: &Uid) {
         if let Some(id) = self.find(key, uid) {
@@ -184,6 +195,7 @@ impl Fleet {
                     policy: policy.clone(),
                     paused: false,
                     approved: false,
+                    revision_id: None,
                     grant: None,
                     traceparent: String::new(),
                 })
@@ -197,8 +209,10 @@ impl Fleet {
 impl Workload {
     fn prune(&mut self) -> Option<Effect> {
         let last_good = self.targets.values().filter_map(|target| target.report.as_ref()?.last_good);
+        let begun = self.targets.values().filter_map(|target| Some(target.deployed()?.revision));
         let granted = self.record.permits.values().map(|permit| permit.revision);
-        let in_use: BTreeSet<_> = last_good.chain(granted).chain(self.record.completed.last().copied()).collect();
+        let in_use: BTreeSet<_> =
+            last_good.chain(begun).chain(granted).chain(self.record.completed.last().copied()).collect();
         let revisions: Vec<_> =
             self.revisions.keys().rev().skip(HISTORY).filter(|it| !in_use.contains(it)).copied().collect();
         let dropped: Vec<_> = revisions.iter().filter_map(|revision| self.revisions.remove(revision)).collect();

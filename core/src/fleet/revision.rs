@@ -90,6 +90,7 @@ pub enum Origin {
     Rollback(Revision),
     Restart,
     Recreate,
+    Overrule,
 }
 
 /// Everything that a revision deploys, in any cluster.
@@ -109,6 +110,13 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Tells it from another revision of the same number. It is made of stored values alone, so it outlasts upgrades.
+    pub fn id(&self) -> Digest {
+        let manifests: Vec<_> = self.content.manifests.iter().map(|manifest| manifest.digest()).collect();
+        let sources: Vec<_> = self.sources.iter().map(|(name, it)| (name, &it.keys, &it.copy)).collect();
+        Digest::of_json(&(self.answers.content, manifests, sources, &self.action))
+    }
+
     /// The same again, under the next number.
     pub fn successor(&self, origin: Origin, action: Option<&Uid>) -> Self {
         Self { number: Revision(self.number.0 + 1), origin, action: action.cloned(), ..self.clone() }
@@ -117,18 +125,24 @@ impl Snapshot {
     /// The revision that must follow this one, if any. The default snapshot stands for there being none yet.
     pub fn revise(&self, content: &Content, inputs: Inputs) -> Option<Self> {
         let known = &self.answers.sources;
-        let edited = inputs.sources.iter().any(|(name, source)| known.get(name).is_some_and(|it| it != source));
+        let mut edits =
+            inputs.sources.iter().filter_map(|(name, new)| Some((known.get(name).filter(|it| *it != new)?, new)));
+        // Only new values for a Secret that is overwritten say, as an edit of the spec does, that the rollback is over.
+        let edited =
+            edits.any(|(old, new)| old.copy.is_some() && new.copy.is_some() || self.rollback_in_force().is_none());
         if inputs.content != self.answers.content || edited {
             let origin = if inputs.content == self.answers.content { Origin::Secret } else { Origin::Spec };
             let (content, sources) = (content.clone(), inputs.sources.clone());
             return Some(Self { content, sources, answers: inputs, ..self.successor(origin, None) });
         }
-        // A cluster that joins may bring a Secret of its own. That must not end a rollback.
-        let mut added = inputs.sources.into_iter().filter(|(name, _)| !known.contains_key(name)).peekable();
-        added.peek()?;
+        // Any other Secret may gain or lose a key, and a cluster that joins may bring one of its own.
+        let mut others = inputs.sources.into_iter().filter(|(name, source)| known.get(name) != Some(source)).peekable();
+        others.peek()?;
         let mut next = self.successor(Origin::Secret, None);
-        for (name, source) in added {
-            next.sources.entry(name.clone()).or_insert_with(|| source.clone());
+        for (name, source) in others {
+            if next.sources.get(&name).is_none_or(|it| it.copy.is_none()) {
+                next.sources.insert(name.clone(), source.clone());
+            }
             next.answers.sources.insert(name, source);
         }
         Some(next)

@@ -9,6 +9,7 @@ use super::{
     gates::Gate,
     workload::{Life, Workload, WorkloadId},
 };
+use crate::outcome::Outcome;
 
 /// How long a removal waits for clusters that are unreachable, once it has nothing else to do. They keep the workload.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(30);
@@ -35,7 +36,7 @@ impl Fleet {
         self.alarms.extend(alarms.into_iter().flatten().filter(|at| *at > now).map(|at| (at, id)));
         let stages = (0..=workload.rollout.stages.len())
             .flat_map(|stage| [Gate::Reached(id, stage), Gate::Approved(id, stage), Gate::Room(id, stage)]);
-        let gates = stages.chain([Gate::Current(id), Gate::Healthy(id), Gate::Preflight(id)]);
+        let gates = stages.chain([Gate::Current(id), Gate::Accounted(id), Gate::Healthy(id), Gate::Preflight(id)]);
         gates.for_each(|gate| self.queue.wake(gate));
 
         let outlook = (workload.frontier, workload.is_halted());
@@ -67,7 +68,7 @@ impl Workload {
             let soaks = self.stage(self.frontier).is_some_and(|it| !it.soak.0.is_zero());
             let progress = &mut self.record.progress;
             let since = progress.soak.as_ref().filter(|(stage, _)| *stage == name).map_or(now, |(_, since)| *since);
-            let soak = (passing && soaks && !progress.expedited).then(|| (name.clone(), since));
+            let soak = (passing && soaks && !progress.expedited && !progress.proven).then(|| (name.clone(), since));
             changed |= std::mem::replace(&mut progress.soak, soak) != progress.soak;
             if !passing || !self.is_current() || self.soak_ends().is_some_and(|end| now < end) {
                 break;
@@ -102,7 +103,10 @@ impl Workload {
     /// Whether every cluster that can be reached has let go, and that has not been announced.
     fn may_go(&mut self, now: Timestamp) -> bool {
         let excused = &self.record.progress.excused;
-        let owing = || self.targets.iter().filter(|(name, target)| target.selected && !excused.contains(*name));
+        let owing = || {
+            let staying = self.targets.iter().filter(|(_, target)| target.outcome() != Some(&Outcome::Done));
+            staying.filter(|(name, target)| target.selected && !excused.contains(*name))
+        };
         let idle = owing().all(|(_, target)| target.share.unreachable);
         let waits = idle && self.is_removing() && owing().next().is_some();
         let departure = &mut self.departure;

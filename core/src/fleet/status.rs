@@ -1,5 +1,7 @@
 //! A workload's status. Its conditions are derived here and nowhere else.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::{
@@ -9,12 +11,13 @@ use super::{
     workload::{Life, Workload, WorkloadId},
 };
 use crate::{
-    id::WorkloadKey,
+    id::{ClusterName, WorkloadKey},
     outcome::{Cause, WaitReason},
     spec::{Attention, Condition, StageState, StageStatus, TargetState, WorkloadStatus},
 };
 
 const MAX_ATTENTION: usize = 10;
+const MAX_NAMES: usize = 1024;
 
 /// A rollout that has ended, Ready or Stalled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +50,8 @@ impl Fleet {
             revision: workload.revision().0,
             completed_revision: workload.record.completed.last().map(|revision| revision.0),
             paused: workload.record.paused,
+            paused_in: names(&workload.record.paused_in),
+            expedited_in: names(&workload.record.progress.expedited_in),
             conditions: conditions(&truths, (&reason, &message), workload.generation, &previous.conditions, self.now),
             clusters: workload.sums.into(),
             stages: workload.stages(),
@@ -75,7 +80,7 @@ impl Fleet {
         }
         ranked.sort_unstable();
         let mut explainer = Explainer::new(self);
-        let describe = |(.., name): (_, _, _, &crate::id::ClusterName)| {
+        let describe = |(.., name): (_, _, _, &ClusterName)| {
             let super::Standing { state, reason, object, field, message } = explainer.standing(id, name);
             Attention { cluster: name.to_string(), state, reason: reason.into(), object, field, message }
         };
@@ -105,6 +110,10 @@ pub fn conditions(
         }
     };
     truths.iter().map(condition).collect()
+}
+
+fn names(clusters: &BTreeSet<ClusterName>) -> Vec<String> {
+    clusters.iter().take(MAX_NAMES).map(ToString::to_string).collect()
 }
 
 fn sentence(parts: &[&str]) -> String {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Cluster, Obstacle,
+    approvals::Risks,
     ledger::Permit,
     queue::Ticket,
     workload::{Life, Workload},
@@ -37,7 +38,13 @@ pub(super) struct Target {
     pub report: Option<Box<Report>>,
     /// The report has findings that no grant has answered.
     pub asks: bool,
-    pub risks: Vec<String>,
+    pub risks: Option<Box<Risks>>,
+    /// It runs a revision that this hub did not make, and not what the hub asks for.
+    pub diverged: bool,
+    /// The bundle of such a revision, if that was seen to be what the hub asked for.
+    pub matched: Option<Digest>,
+    /// The last permit that its agent was seen to take, while it has one.
+    pub taken: Option<PermitId>,
     /// Its agent has found the workload there. Of sets that it has yet to adopt, it does not say so every time.
     pub occupied: bool,
 
@@ -94,6 +101,8 @@ sums! {
     rolling_back,
     /// Waits for its risks to volumes to be approved.
     risky,
+    /// The hub and the agent cannot account between them for what runs there, so the workload starts nothing.
+    unaccounted,
     /// Holds a permit, or may.
     busy,
     /// Takes up some of its agent's capacity.
@@ -119,6 +128,8 @@ pub(super) enum Why<'a> {
     Wait(&'a Wait),
     Plain(WaitReason),
     Risks,
+    Diverged,
+    Interrupted,
     /// It is in the queue, and the first closed gate says more.
     Queued,
 }
@@ -132,6 +143,8 @@ impl Why<'_> {
             Self::Wait(wait) => wait.reason.as_str(),
             Self::Plain(reason) => reason.as_str(),
             Self::Risks => WaitReason::Approval.as_str(),
+            Self::Diverged => WaitReason::Diverged.as_str(),
+            Self::Interrupted => WaitReason::JournalLost.as_str(),
             Self::Queued => WaitReason::Permit.as_str(),
         }
     }
@@ -148,7 +161,25 @@ impl Target {
     }
 
     pub fn is_degraded(&self) -> bool {
-        self.report.as_ref().is_some_and(|report| report.hold == Some(Hold::Degraded))
+        self.report.as_ref().is_some_and(|report| matches!(report.hold, Some(Hold::Degraded | Hold::Interrupted)))
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.report.as_ref().is_some_and(|report| report.hold == Some(Hold::Interrupted))
+    }
+
+    /// Why its agent cannot read its journal.
+    pub fn damage(&self) -> Option<&Wait> {
+        match &self.report.as_ref()?.outcome {
+            Outcome::Waiting(wait) if wait.reason == WaitReason::JournalLost => Some(wait),
+            Outcome::Waiting(_) | Outcome::Done | Outcome::Failed(..) => None,
+        }
+    }
+
+    /// Whether its agent has inspected the present attempt, and would write nothing.
+    pub fn needs_no_change(&self) -> bool {
+        let findings = self.report.as_ref().and_then(|report| report.findings.as_ref());
+        self.outcome().is_some() && findings.is_some_and(|findings| findings.first_change().is_none())
     }
 
     pub fn has_answered(&self, permit: PermitId) -> bool {
@@ -184,7 +215,33 @@ impl<'a> Situation<'a> {
     }
 
     pub fn is_busy(self) -> bool {
-        self.permit().is_some() || self.suspect && !self.workload.record.released.contains(self.name)
+        self.permit().is_some()
+            || self.suspect && !self.workload.record.released.contains(self.name)
+            || self.target.selected && self.target.damage().is_some() && !self.is_excused()
+    }
+
+    fn is_excused(self) -> bool {
+        self.workload.record.progress.excused.contains(self.name)
+    }
+
+    /// Its agent lost its journal in the middle of this revision, which may have been failing. It goes on once its pods
+    /// are all Ready on it, or someone says so.
+    fn awaits_retry(self) -> bool {
+        let target = self.target;
+        target.is_interrupted()
+            && matches!(target.goal, Some(Goal::Run(_)))
+            && self.permit().is_some_and(|permit| permit.revision == target.attempt.revision && !permit.resumed)
+            && !(target.needs_no_change() && target.availability() == Some(Availability::Available))
+    }
+
+    pub fn is_expedited(self) -> bool {
+        self.workload.record.progress.expedited_in.contains(self.name)
+    }
+
+    /// Whether the newest revision is for it to take.
+    pub fn is_admitted(self) -> bool {
+        let Self { workload, target, .. } = self;
+        self.is_expedited() || workload.is_reached(target.stage) && workload.is_approved(target.stage)
     }
 
     fn is_paused_alone(self) -> bool {
@@ -199,11 +256,11 @@ impl<'a> Situation<'a> {
         self.target.attempt.revision == self.workload.revision()
     }
 
-    pub fn is_approved(self) -> bool {
-        if self.is_on_newest() {
-            return self.workload.record.progress.volumes_approved;
-        }
-        self.permit().is_some_and(|permit| permit.approved && permit.revision == self.target.attempt.revision)
+    fn has_unapproved_risks(self) -> bool {
+        self.target.risks.as_ref().is_some_and(|risks| {
+            self.workload.record.progress.approved_risks.get(self.name) != Some(&risks.digest)
+                && self.permit().is_none_or(|permit| permit.unspent != Some(risks.digest))
+        })
     }
 
     /// It has nothing yet, and there is a proven revision to give it.
@@ -215,7 +272,7 @@ impl<'a> Situation<'a> {
     /// or because it is halfway through a change, under a permit that the earlier stages may need.
     pub fn due_revision(self) -> Revision {
         let Self { workload, target, .. } = self;
-        let admitted = workload.is_reached(target.stage) && workload.is_approved(target.stage);
+        let admitted = self.is_admitted();
         let older = match self.permit() {
             Some(permit) if permit.fallback => Some(permit.revision).filter(|_| !admitted || workload.is_halted()),
             Some(permit) => {
@@ -231,14 +288,17 @@ impl<'a> Situation<'a> {
         let stored = workload.record.progress.failures.get(self.name);
         let active = if self.permit().is_some() { TargetState::Rolling } else { TargetState::Waiting };
         let why = match (target.obstacle.as_deref(), target.outcome(), stored) {
+            (None, _, _) if target.diverged && self.cluster.is_synced() => Why::Diverged,
             (Some(Obstacle::Refused(failure)), _, _)
             | (None, Some(Outcome::Failed(failure, _)), _)
             | (_, _, Some(failure)) => return (TargetState::Failed, Why::Failure(failure)),
             _ if !self.cluster.is_synced() => return (TargetState::Unreachable, Why::Unreachable),
             (Some(Obstacle::Waiting(wait)), _, None) => Why::Wait(wait),
             (None, None, None) => Why::Plain(WaitReason::Preflight),
+            (None, Some(Outcome::Waiting(wait)), None) if target.damage().is_some() => Why::Wait(wait),
+            _ if self.awaits_retry() => Why::Interrupted,
             _ if self.permit().is_some_and(|it| !target.has_answered(it.id)) => Why::Plain(WaitReason::Progressing),
-            _ if target.asks && !target.risks.is_empty() && !self.is_approved() => Why::Risks,
+            _ if target.asks && self.has_unapproved_risks() => Why::Risks,
             _ if target.asks && self.is_paused() => Why::Plain(WaitReason::Paused),
             _ if target.asks => Why::Queued,
             (None, Some(Outcome::Waiting(wait)), None) => Why::Wait(wait),
@@ -263,7 +323,7 @@ impl<'a> Situation<'a> {
         };
         let waits_for = |reason| matches!(target.outcome(), Some(Outcome::Waiting(wait)) if wait.reason == reason);
         let ignored = aftermath == Some(Aftermath::Ignored);
-        let excused = progress.excused.contains(self.name);
+        let excused = self.is_excused();
         let counts = target.selected && !(self.is_paused_alone() || excused || ignored);
         // A newcomer's answer must not decide which revision it is asked about.
         let votes = counts && self.is_on_newest() && !self.is_newcomer();
@@ -297,6 +357,9 @@ impl<'a> Situation<'a> {
             refused: refused && !stored_failure,
             rolling_back: !excused && !stored_failure && self.is_on_newest() && waits_for(WaitReason::RollingBack),
             risky: matches!(why, Why::Risks),
+            unaccounted: target.selected
+                && !excused
+                && (target.diverged || target.damage().is_some() || self.awaits_retry()),
             busy: self.is_busy(),
             working: self.permit().is_some() && !target.is_degraded(),
             down: self.is_busy() || ours && unwell,

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Fleet, Standing, Transition, budget::Seat, explain::Explainer, workload::Life};
+use super::{Fleet, Standing, Transition, budget::Seat, explain::Explainer, target::Situation, workload::Life};
 use crate::{
     id::{ClusterName, Revision, Uid, WorkloadKey},
     link::Preview,
@@ -91,6 +91,14 @@ pub struct Totals {
     pub targets: Counts,
 }
 
+fn notes(it: Situation) -> Vec<String> {
+    let mut notes = it.target.report.as_ref().map(|report| report.notes.clone()).unwrap_or_default();
+    if it.is_expedited() {
+        notes.push(format!("expedited, to take revision {} out of turn", it.workload.revision()));
+    }
+    notes
+}
+
 impl Fleet {
     /// Only the workloads that are `visible` are shown, also among the holders of budgets. Their targets, which are
     /// most of the work, are shown only if asked for.
@@ -107,7 +115,7 @@ impl Fleet {
                         standing: explainer.standing(id, name),
                         last_good: target.report.as_ref().and_then(|report| report.last_good),
                         has_permit: target.share.busy,
-                        notes: target.report.as_ref().map(|report| report.notes.clone()).unwrap_or_default(),
+                        notes: notes(self.situation(id, name)),
                         timeline: target.timeline.iter().copied().collect(),
                     },
                 );

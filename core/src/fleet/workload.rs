@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     Content, Obstacle, Origin, Snapshot,
-    ledger::Record,
+    ledger::{Progress, Record},
     render::Renderer,
     target::{Sums, Target},
 };
@@ -147,7 +147,7 @@ impl Workload {
     }
 
     pub fn is_rollback(&self) -> bool {
-        self.newest().is_some_and(|it| matches!(it.origin, Origin::Rollback(_)))
+        self.record.progress.proven || self.newest().is_some_and(|it| matches!(it.origin, Origin::Rollback(_)))
     }
 
     /// Whether the newest revision is that of the spec as it stands.
@@ -201,8 +201,10 @@ impl Workload {
     }
 
     pub fn is_approved(&self, stage: usize) -> bool {
-        let approvals = &self.record.progress.approvals;
-        self.is_complete() || self.stage(stage).is_none_or(|it| !it.approval || approvals.contains_key(&it.name))
+        let Progress { approvals, proven, .. } = &self.record.progress;
+        *proven
+            || self.is_complete()
+            || self.stage(stage).is_none_or(|it| !it.approval || approvals.contains_key(&it.name))
     }
 
     pub fn concurrency(&self, stage: usize) -> usize {

@@ -9,12 +9,12 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{health::Trial, recreate::Recreation};
+use super::{approval::Approval, health::Trial, recreate::Recreation};
 use crate::{
     bundle::Bundle,
     findings::{Findings, Purpose},
     id::{Attempt, Digest, ObjectId, PermitId, Uid, WorkloadKey},
-    link::{Assignment, Goal, Hold, OnCreateFailure, OnUpdateFailure, Policy},
+    link::{Assignment, DeletionPolicy, Deployed, Goal, Hold, OnCreateFailure, OnUpdateFailure, Policy},
     outcome::{Aftermath, Failure, FailureReason, Wait, WaitReason},
     selector::Labels,
 };
@@ -35,6 +35,15 @@ pub struct Journal {
     /// Half-done work on the cluster, by set and by pod. It is finished or undone before any plan is made.
     pub recreations: BTreeMap<String, Recreation>,
     pub drains: BTreeMap<String, Drain>,
+    /// Of the revision of `change`, or else of `last_good`.
+    #[serde(default)]
+    pub revision_id: Option<Digest>,
+    /// `last_good` is what was found after a journal was lost in mid-change, and so is nothing to go back to.
+    #[serde(default)]
+    pub last_good_lost: bool,
+    /// The workload was handed back with a pod down, and keeps this hold until that is up.
+    #[serde(default)]
+    pub left_down: Option<Hold>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,7 +64,8 @@ pub struct Change {
     pub bundle: Arc<Bundle>,
     pub policy: Arc<Policy>,
     pub purpose: Purpose,
-    pub approved: bool,
+    #[serde(default)]
+    pub approval: Approval,
     pub paused: bool,
     pub traceparent: String,
     /// When it began, or began to roll back, and the pods that were there then.
@@ -129,6 +139,9 @@ impl Journal {
             change: None,
             recreations: BTreeMap::new(),
             drains: BTreeMap::new(),
+            revision_id: None,
+            last_good_lost: false,
+            left_down: None,
         }
     }
 
@@ -158,11 +171,22 @@ impl Journal {
     }
 
     pub fn hold(&self) -> Option<Hold> {
-        match &self.change.as_ref()?.state {
+        let Some(change) = &self.change else { return self.left_down };
+        match &change.state {
             State::Forward => Some(Hold::Changing),
             State::RollingBack(_) | State::Failed(_, Aftermath::Degraded) => Some(Hold::Degraded),
             State::Failed(_, Aftermath::Untouched | Aftermath::RolledBack | Aftermath::Ignored) => None,
         }
+    }
+
+    pub fn deployed(&self) -> Option<Deployed> {
+        let (change, good) = (self.change.as_ref(), self.last_good.as_ref());
+        let Attempt { uid, revision, .. } = change.map(|it| &it.attempt).or_else(|| good?.attempt.as_ref())?.clone();
+        let bundle = match (change, good) {
+            (Some(Change { state: State::Failed(_, Aftermath::RolledBack), .. }) | None, Some(good)) => good.digest,
+            (change, _) => change?.bundle.digest(),
+        };
+        Some(Deployed { uid, revision, revision_id: self.revision_id, bundle, permit: self.permit })
     }
 
     /// Whether this very bundle has settled here, and nothing has been left half-changed since.
@@ -179,7 +203,8 @@ impl Journal {
         found: &Bundle,
         start: Start,
     ) {
-        let recovering = self.hold().is_some() || (self.change.is_some() && self.last_good.is_none());
+        let recovering =
+            self.hold().is_some() || self.last_good_lost || (self.change.is_some() && self.last_good.is_none());
         if self.is_blank() && findings.sets.iter().any(|set| set.live.is_some()) {
             // The content digest is the new revision's, so that no Job takes an adoption for an upgrade.
             let content = bundle.content_digest();
@@ -189,6 +214,7 @@ impl Journal {
             self.remember(found, recovering);
         }
         self.permit = assignment.grant.as_ref().map(|grant| grant.permit);
+        (self.revision_id, self.left_down) = (assignment.revision_id, None);
         self.inventory.extend(objects(&bundle));
         self.sizes.extend(findings.sets.iter().map(|set| (set.name.clone(), set.replicas)));
         // A retry does not run again the Jobs that passed.
@@ -198,7 +224,7 @@ impl Journal {
             bundle,
             policy: assignment.policy.clone(),
             purpose: findings.purpose,
-            approved: assignment.approved,
+            approval: Approval::default(),
             paused: assignment.paused,
             traceparent: assignment.traceparent.clone(),
             started: start.now,
@@ -207,6 +233,18 @@ impl Journal {
             jobs_done: retried.map(|change| change.jobs_done).unwrap_or_default(),
             state: State::Forward,
         });
+    }
+
+    /// Records what was approved for the change that has just begun.
+    pub fn approve(&mut self, approval: Approval) {
+        if let Some(change) = &mut self.change {
+            change.approval = approval;
+        }
+    }
+
+    /// Gives up the change in hand, since the workload has been handed back, but not its hold.
+    pub fn leave_down(&mut self, hold: Hold) {
+        (self.change, self.revision_id, self.left_down) = (None, None, Some(hold));
     }
 
     /// Adds to the last good revision what a rollback must put back, though no revision ever had it.
@@ -235,10 +273,14 @@ impl Journal {
         };
         // A workload that is being deleted rolls no further, though its removal may have to wait.
         change.paused = assignment.paused || (assignment.goal == Goal::Delete && change.purpose != Purpose::Removal);
-        if change.attempt == assignment.attempt {
-            change.approved = assignment.approved;
-            change.policy = assignment.policy.clone();
+        let mut policy = assignment.policy.clone();
+        // A `Delete` that came with another revision says nothing of the sets that this one drops.
+        if !change.attempt.is_of_revision(&assignment.attempt)
+            && change.policy.deletion_policy == DeletionPolicy::Orphan
+        {
+            Arc::make_mut(&mut policy).deletion_policy = DeletionPolicy::Orphan;
         }
+        change.policy = policy;
     }
 
     pub fn fail(&mut self, failure: Failure, start: Start) {
@@ -254,6 +296,7 @@ impl Journal {
             }
             State::Failed(..) => return,
             State::Forward if change.purpose == Purpose::Removal => State::Failed(failure, Aftermath::Degraded),
+            State::Forward if self.last_good_lost => State::Failed(failure, Aftermath::Degraded),
             State::Forward if self.last_good.is_none() => match change.policy.on_create_failure {
                 OnCreateFailure::Abort => State::Failed(failure, Aftermath::Degraded),
                 OnCreateFailure::Ignore => State::Failed(failure, Aftermath::Ignored),
@@ -287,7 +330,14 @@ impl Journal {
         self.inventory = objects(&bundle).collect();
         self.sizes.retain(|name, _| self.inventory.contains(&ObjectId::stateful_set(name)));
         self.last_good = Some(Settled::new(attempt, bundle));
+        self.last_good_lost = false;
         self.change = None;
+    }
+
+    /// Records that what the hub asks for runs already.
+    pub fn confirm(&mut self, assignment: &Assignment, bundle: Arc<Bundle>) {
+        self.settle(assignment.attempt.clone(), bundle);
+        self.revision_id = assignment.revision_id;
     }
 }
 

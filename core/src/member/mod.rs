@@ -3,9 +3,11 @@
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
 //! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`],
 //!   [`needs`], [`quota`], [`disruption`], [`strategy`].
-//! - Starting and ending a change: [`preflight`], [`permit`], [`journal`]; and reporting on it: [`standing`].
+//! - Starting and ending a change: [`preflight`], [`permit`], [`approval`], [`journal`]; and reporting on it:
+//!   [`standing`].
 //! - Running one: [`cursor`], [`roll`], [`health`], [`recreate`], [`growth`], [`jobs`].
 
+pub mod approval;
 pub mod assess;
 pub mod bounds;
 pub mod configuration;

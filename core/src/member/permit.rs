@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::journal::Journal;
+use super::{journal::Journal, view::Running};
 use crate::{
     bundle::Bundle,
     findings::{Findings, Purpose},
     id::PermitId,
     link::{Assignment, Drift},
     outcome::{Wait, WaitReason},
-    plan::{Plan, plan},
+    plan::{Plan, risks},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,9 +38,16 @@ pub fn unanswered(assignment: &Assignment, answered: Option<PermitId>) -> Option
     assignment.grant.as_ref().map(|grant| grant.permit).filter(|permit| Some(*permit) > answered)
 }
 
+/// For a workload that has sets and no journal: whether it may have been in mid-change when that was lost. The hub
+/// knows if it was, and sends the permit bare; and if the hub has forgotten too, the pods show it.
+pub fn was_interrupted(assignment: &Assignment, mut sets: impl Iterator<Item = Running>) -> bool {
+    assignment.grant.as_ref().is_some_and(|grant| grant.plan.is_none())
+        || sets.any(|running| !running.set.terminating && (!running.is_available() || running.has_stale_pods()))
+}
+
 /// The plan to run, or None to decline the permit.
 pub fn accept(assignment: &Assignment, findings: &Findings) -> Option<Arc<Plan>> {
     let granted = assignment.grant.as_ref()?.plan.clone()?;
-    let approved = assignment.approved || plan(findings, &assignment.policy).risks.is_empty();
+    let approved = assignment.approved || risks(findings, &assignment.policy).is_empty();
     (granted.basis == findings.digest() && approved && !assignment.paused).then_some(granted)
 }

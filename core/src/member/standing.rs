@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     id::{Attempt, PermitId},
-    link::{Assignment, Availability, Goal, Report},
+    link::{Assignment, Availability, Goal, Hold, Report},
     outcome::{Outcome, Wait, WaitReason},
 };
 
@@ -19,6 +19,8 @@ pub struct Standing<'a, I> {
     pub journal: &'a Journal,
     pub assignment: Option<&'a Assignment>,
     pub answered: Option<PermitId>,
+    /// Its journal was lost, perhaps in mid-change.
+    pub interrupted: bool,
     pub preflight: Option<&'a Preflight<I>>,
     /// What the change in hand last waited for.
     pub wait: Option<&'a Wait>,
@@ -44,8 +46,9 @@ impl<I> Standing<'_, I> {
             attempt,
             outcome,
             answered: self.answered,
-            hold: journal.hold(),
+            hold: journal.hold().or(self.interrupted.then_some(Hold::Interrupted)),
             last_good: last_good.map(|attempt| attempt.revision),
+            deployed: journal.deployed().map(Box::new),
             availability: self.availability(),
             notes: self.notes.into(),
         }
@@ -69,7 +72,7 @@ impl<I> Standing<'_, I> {
                 let sets = journal::set_names(&good.bundle).map(|name| (name, sight(name)));
                 health::at_rest(sets).map_or(Outcome::Done, Outcome::Waiting)
             }
-            (None, None) if leaving && self.journal.is_blank() => Outcome::Done,
+            (None, None) if leaving && (self.journal.is_blank() || self.journal.left_down.is_some()) => Outcome::Done,
             (None, None) => Outcome::Waiting(WaitReason::Preflight.because("the revision has not been inspected yet")),
         }
     }
@@ -86,7 +89,8 @@ impl<I> Standing<'_, I> {
     }
 
     fn availability(&self) -> Availability {
-        let Some(sight) = self.sight else { return Availability::Unknown };
+        let unreadable = self.obstacle.is_some_and(|wait| wait.reason == WaitReason::JournalLost);
+        let Some(sight) = self.sight.filter(|_| !unreadable) else { return Availability::Unknown };
         let Journal { last_good, change, .. } = self.journal;
         // No watch shows a set that is not Ballast's, or is no longer. It may be running all the same.
         let found = self.preflight.and_then(Preflight::findings).into_iter().flat_map(|it| &it.sets);
@@ -100,6 +104,7 @@ impl<I> Standing<'_, I> {
             None => found.clone().map(|set| set.unready).max(),
         };
         match unready {
+            None if self.interrupted => Availability::Unknown,
             None => Availability::Absent,
             Some(true) => Availability::Unavailable,
             Some(false) => Availability::Available,

@@ -262,6 +262,7 @@ fn assignment(findings: &Findings, serial: u64) -> Assignment {
         policy: Arc::default(),
         paused: false,
         approved: false,
+        revision_id: None,
         grant: Some(grant),
         traceparent: String::new(),
     }
@@ -401,6 +402,7 @@ fn a_set_that_was_handed_back_before_a_crash_is_as_available_as_its_pods() {
         policy: Arc::default(),
         paused: false,
         approved: false,
+        revision_id: None,
         grant: None,
         traceparent: String::new(),
     });
@@ -410,6 +412,7 @@ fn a_set_that_was_handed_back_before_a_crash_is_as_available_as_its_pods() {
         let preflight =
             Preflight::new(assignment.clone(), Verdict::Asking(findings.into(), ().into()), START, |_| None);
         let standing = Standing {
+            interrupted: false,
             journal: &journal,
             assignment: Some(&assignment),
             answered: None,

@@ -1,8 +1,8 @@
 //! Turns findings into steps. The hub plans each change; an agent plans only to finish or undo one that it began.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt};
 
-use super::{Lane, Phase, Plan, Step};
+use super::{Lane, Phase, Plan, Risk, Step};
 use crate::{
     findings::{Dropped, Findings, ObjectFinding, Purpose, SetChange, SetFinding},
     id::ObjectId,
@@ -49,7 +49,7 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
     }
     phases.retain(|phase| !phase.lanes.is_empty());
     phases.shrink_to_fit();
-    Plan { basis: findings.digest(), phases, risks: if rollback { Vec::new() } else { risks(findings, policy) } }
+    Plan { basis: findings.digest(), phases, risks: risks(findings, policy).iter().map(Risk::to_string).collect() }
 }
 
 fn alone(steps: Vec<Step>) -> Phase {
@@ -180,11 +180,14 @@ fn removals(findings: &Findings, policy: &Policy) -> (Vec<Lane>, Vec<Step>) {
     (Vec::new(), if release_others { others.chain(sets).collect() } else { sets.chain(others).collect() })
 }
 
-fn risks(findings: &Findings, policy: &Policy) -> Vec<String> {
+pub fn risks(findings: &Findings, policy: &Policy) -> Vec<Risk> {
     let mut risks = Vec::new();
+    if findings.purpose == Purpose::Rollback {
+        return risks;
+    }
     let mut note = |set: &str, effect: &str, claims: &[String]| {
         if !claims.is_empty() {
-            risks.push(format!("StatefulSet/{set} {effect} {}", listing(claims)));
+            risks.push(Risk { effect: format!("StatefulSet/{set} {effect}"), claims: claims.into() });
         }
     };
     for set in &findings.sets {
@@ -205,6 +208,12 @@ fn risks(findings: &Findings, policy: &Policy) -> Vec<String> {
         }
     }
     risks
+}
+
+impl fmt::Display for Risk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(format!("{} {}", self.effect, listing(&self.claims)).trim_end())
+    }
 }
 
 fn listing(names: &[String]) -> String {

@@ -32,6 +32,7 @@ pub enum Action {
     Recreate,
     Release,
     Expedite,
+    Overrule,
 }
 
 /// Something that an operator does by hand. It cannot be edited, and takes effect once.
@@ -44,18 +45,25 @@ pub enum Action {
         "message": "Approve and Expedite need a revision",
     },
     {"rule": "self.action != 'Release' || has(self.clusters) && size(self.clusters) > 0", "message": "Release needs clusters"},
+    {"rule": "self.action != 'Overrule' || has(self.workloadUid)", "message": "Overrule needs workloadUid"},
 ]))]
 pub struct ActionSpec {
     /// A FleetWorkload of this namespace.
     #[schemars(length(min = 1, max = 63))]
     pub workload: String,
+    /// The UID that the workload must have, so that an action which comes back from a backup is not done again.
+    /// Overrule needs it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 64))]
+    pub workload_uid: Option<String>,
     pub action: Action,
     /// For Rollback, the revision to go back to; by default the last one that completed. For any other action, the
     /// revision that must be the current one.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
     pub revision: Option<u64>,
-    /// Limits Pause, Resume, Retry, Restart and Recreate to these clusters. Release needs it.
+    /// Limits Pause, Resume, Retry, Restart, Recreate and an approval of volumes to these clusters. With Expedite, they
+    /// take the revision out of turn. Release needs it.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1024), inner(length(max = 63)))]
     pub clusters: Vec<String>,
@@ -64,7 +72,7 @@ pub struct ActionSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 63))]
     pub stage: Option<String>,
-    /// Approve the revision's risks to volumes.
+    /// Approve the risks to volumes that the clusters report now, once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub volumes: bool,
     /// Why, for the record.
@@ -81,6 +89,7 @@ impl ActionSpec {
     pub fn new(workload: &str, action: Action) -> Self {
         Self {
             workload: workload.into(),
+            workload_uid: None,
             action,
             revision: None,
             clusters: Vec::new(),
@@ -98,7 +107,9 @@ impl Spec for ActionSpec {
         let bound = matches!(action, Action::Approve | Action::Expedite);
         require(!bound || self.revision.is_some(), "spec.revision", &needed)?;
         require(action != Action::Release || !self.clusters.is_empty(), "spec.clusters", &needed)?;
-        let fleet_wide = bound || action == Action::Rollback;
+        require(action != Action::Overrule || self.workload_uid.is_some(), "spec.workloadUid", &needed)?;
+        require(self.stage.is_none() || self.clusters.is_empty(), "spec.clusters", "a stage is approved as a whole")?;
+        let fleet_wide = matches!(action, Action::Rollback | Action::Overrule);
         require(!fleet_wide || self.clusters.is_empty(), "spec.clusters", format!("{action:?} is for every cluster"))?;
         require(action == Action::Approve || self.stage.is_none(), "spec.stage", "is for Approve only")?;
         require(action == Action::Approve || !self.volumes, "spec.volumes", "is for Approve only")

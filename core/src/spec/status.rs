@@ -19,6 +19,12 @@ pub struct WorkloadStatus {
     /// Whether `ballast pause` is in force for the whole workload.
     #[serde(skip_serializing_if = "is_default")]
     pub paused: bool,
+    /// The clusters in which `ballast pause --cluster` is in force for this workload.
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused_in: Vec<String>,
+    /// The clusters that `ballast expedite --cluster` lets take the newest revision out of turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub expedited_in: Vec<String>,
     /// Ready, Reconciling and Stalled.
     pub conditions: Vec<Condition>,
     pub clusters: Counts,

@@ -3,15 +3,15 @@ use std::{fmt::Display, str::FromStr, sync::Arc};
 use ballast_core::{
     findings::{Dropped, Findings, JobFinding, ObjectFinding, Purpose, SetChange, SetFinding},
     id::Revision,
-    link::{Availability, Difference, Hold, Preview, Report},
+    link::{Availability, Deployed, Difference, Hold, Preview, Report},
     outcome::{Aftermath, Cause, Outcome},
 };
 
-use super::{DecodeError, Enum, all, required, try_all, try_required};
+use super::{DecodeError, Enum, all, digest, required, try_all, try_required};
 use crate::wire::{self, Unit, outcome, preview, set_finding};
 
 same_variants!(Aftermath: Untouched, RolledBack, Degraded, Ignored);
-same_variants!(Hold: Changing, Degraded);
+same_variants!(Hold: Changing, Degraded, Interrupted);
 same_variants!(Availability: Absent, Available, Unavailable, Unknown);
 same_variants!(Purpose: Install, Update, Repair, Rollback, Removal);
 
@@ -25,6 +25,7 @@ impl From<&Report> for wire::Report {
             answered: report.answered.map(Into::into),
             hold: report.hold.map(Enum::encode),
             last_good: report.last_good.map(|revision| revision.0),
+            deployed: report.deployed.as_deref().map(Into::into),
             availability: report.availability.encode(),
             notes: report.notes.clone(),
         }
@@ -43,8 +44,39 @@ impl TryFrom<wire::Report> for Report {
             answered: report.answered.map(Into::into),
             hold: report.hold.map(Enum::decode).transpose()?,
             last_good: report.last_good.map(Revision),
+            deployed: report.deployed.map(TryInto::try_into).transpose()?.map(Box::new),
             availability: Enum::decode(report.availability)?,
             notes: report.notes,
+        })
+    }
+}
+
+impl From<&Deployed> for wire::Deployed {
+    fn from(it: &Deployed) -> Self {
+        Self {
+            uid: it.uid.to_string(),
+            revision: it.revision.0,
+            revision_id: it.revision_id.map(|id| id.0.into()),
+            bundle: it.bundle.0.into(),
+            permit: it.permit.map(Into::into),
+        }
+    }
+}
+
+impl TryFrom<wire::Deployed> for Deployed {
+    type Error = DecodeError;
+
+    fn try_from(it: wire::Deployed) -> Result<Self, DecodeError> {
+        // The hub may store it.
+        if it.uid.len() > 64 {
+            return Err(DecodeError::Malformed("UID"));
+        }
+        Ok(Self {
+            uid: it.uid.into(),
+            revision: Revision(it.revision),
+            revision_id: it.revision_id.as_deref().map(digest).transpose()?,
+            bundle: digest(&it.bundle)?,
+            permit: it.permit.map(Into::into),
         })
     }
 }

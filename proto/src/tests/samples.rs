@@ -43,6 +43,10 @@ fn revision() -> impl Strategy<Value = Revision> {
     any::<u64>().prop_map(Revision)
 }
 
+fn digest() -> impl Strategy<Value = Digest> {
+    any::<[u8; 16]>().prop_map(Digest)
+}
+
 fn workload() -> BoxedStrategy<WorkloadKey> {
     record!(WorkloadKey { namespace: text().prop_map_into(), name: text().prop_map_into() })
 }
@@ -112,6 +116,13 @@ fn findings() -> impl Strategy<Value = Arc<Findings>> {
 pub fn report() -> BoxedStrategy<Report> {
     use {Aftermath::*, Availability::*};
     let failed = (cause(FailureReason::ALL), select(&[Untouched, RolledBack, Degraded, Ignored]));
+    let deployed = record!(Deployed {
+        uid: text().prop_map_into(),
+        revision: revision(),
+        revision_id: option::of(digest()),
+        bundle: digest(),
+        permit: option::of(permit()),
+    });
     record!(Report {
         workload: workload(),
         attempt: attempt(),
@@ -122,8 +133,9 @@ pub fn report() -> BoxedStrategy<Report> {
         ],
         findings: option::of(findings()),
         answered: option::of(permit()),
-        hold: option::of(select(&[Hold::Changing, Hold::Degraded])),
+        hold: option::of(select(&[Hold::Changing, Hold::Degraded, Hold::Interrupted])),
         last_good: option::of(revision()),
+        deployed: option::of(deployed.prop_map(Box::new)),
         availability: select(&[Absent, Available, Unavailable, Unknown]),
         notes: few(text()),
     })
@@ -232,6 +244,7 @@ pub fn assignment() -> BoxedStrategy<Assignment> {
         policy: policy().prop_map(Arc::new),
         paused: flag(),
         approved: flag(),
+        revision_id: option::of(digest()),
         grant: option::of(record!(Grant { permit: permit(), plan: option::of(plan().prop_map(Arc::new)) })),
         traceparent: text(),
     })

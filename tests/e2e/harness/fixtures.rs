@@ -1,5 +1,7 @@
 //! Objects that several tests add to a workload or a cluster.
 
+use ballast_lab::simulator::READY;
+
 use super::{Value, Workload, json, object};
 
 pub const CONTAINER: &str = "/spec/template/spec/containers/0";
@@ -36,6 +38,11 @@ pub fn quota(hard: Value) -> Value {
 }
 
 impl Workload {
+    /// Its pods, tagged `starting`, are not Ready until their annotation [`READY`] is changed.
+    pub fn held_back(self) -> Self {
+        self.image("starting").sets("/spec/template/metadata/annotations", json!({READY: "false"}))
+    }
+
     /// Its pods read the key `password` of this Secret.
     pub fn using_secret(self, name: &str) -> Self {
         let variable = json!({"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": name, "key": "password"}}});

@@ -109,9 +109,8 @@ fn a_newcomer_does_not_get_the_revision_that_is_being_undone() {
     world.finish_all();
     world.apply("db", "v2", &staged("10m", false));
     world.act(&json!({"workload": "db", "action": "Rollback"}));
-    world.finish("db", "a");
     world.join("d");
-    assert_eq!(world.begun.last().unwrap(), &["db", "d", "v1"]);
+    assert_eq!(world.member("db", "d").wanted().unwrap().0, "v1");
 }
 
 #[test]

@@ -1,3 +1,4 @@
+use proptest::prelude::*;
 use serde_json::json;
 
 use super::{
@@ -80,4 +81,47 @@ fn an_agent_gets_no_more_permits_than_it_has_capacity() {
     assert_eq!(world.working().len(), 10);
     world.finish_all();
     assert_eq!(world.begun.len(), 12);
+}
+
+proptest! {
+    #![proptest_config(crate::samples::seeded())]
+
+    #[test]
+    fn a_domain_whose_work_never_ends_lets_the_others_have_their_turn(
+        per in prop::sample::select(&["region", "ballast.dev/cluster"]),
+        busy in 2..5usize,
+        order in prop::collection::vec(0..100usize, 40),
+    ) {
+        let mut world = World::new(&["a region=eu", "b region=us", "c region=asia"]);
+        world.budget("one-at-a-time", json!({"per": per, "maxDomains": 1}));
+        let in_eu = json!({"clusters": {"matchLabels": {"region": "eu"}}});
+        (0..busy).for_each(|n| world.apply(&format!("busy-{n}"), "v0", &in_eu));
+        prop_assert_eq!(world.working().len(), busy);
+        world.apply("db", "v1", &json!({}));
+        for (round, choice) in order.into_iter().enumerate() {
+            let working = world.working();
+            let (workload, cluster) = &working[choice % working.len()];
+            prop_assert!(working.iter().all(|(_, other)| other == cluster));
+            world.finish(workload, cluster);
+            if workload != "db" {
+                world.apply(workload, &format!("v{}", round + 1), &in_eu);
+            }
+        }
+        prop_assert_eq!(world.reason("db"), "Ready");
+    }
+}
+
+#[test]
+fn a_domain_that_has_had_its_round_goes_on_when_no_other_waits_any_more() {
+    let mut world = World::new(&["a", "b"]);
+    world.budget("one-at-a-time", json!({"per": "ballast.dev/cluster", "maxDomains": 1}));
+    let only = |cluster: &str| json!({"clusters": {"matchLabels": {"ballast.dev/cluster": cluster}}});
+    for (workload, cluster) in [("slow", "a"), ("quick", "a"), ("db", "b")] {
+        world.apply(workload, "v1", &only(cluster));
+    }
+    world.finish("quick", "a");
+    world.apply("quick", "v2", &only("a"));
+    assert!(world.status("quick").attention[0].message.contains("its turn"));
+    world.act(&json!({"workload": "db", "action": "Pause"}));
+    assert_eq!(world.busy(), "aa");
 }

@@ -6,5 +6,6 @@ mod formats;
 mod limits;
 mod properties;
 mod rendering;
+mod restores;
 mod rollouts;
 mod world;

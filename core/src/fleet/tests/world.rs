@@ -10,7 +10,7 @@ use crate::{
     findings::{Findings, Purpose, SetChange, SetFinding},
     fleet::{ClusterInput, Effect, Fleet, HubSecret, Ledger, Snapshot, WorkloadInput},
     id::{Attempt, ClusterName, PermitId, Revision, Uid, WorkloadKey},
-    link::{Assignment, Availability, Goal, Hold, OnUpdateFailure, Report},
+    link::{Assignment, Availability, Deployed, Goal, Hold, OnUpdateFailure, Report},
     outcome::{Aftermath, FailureReason, Outcome, WaitReason},
     spec::{ActionSpec, ActionStatus, Spec, WorkloadSpec, WorkloadStatus},
 };
@@ -36,6 +36,9 @@ pub struct Member {
     pub down: bool,
     /// Its next change fails, whatever the image.
     pub unlucky: bool,
+    /// How many claims a risky image puts at risk, besides the first.
+    pub further_claims: usize,
+    deployed: Option<Deployed>,
     answered: Option<PermitId>,
     failed: Option<(Attempt, Aftermath)>,
 }
@@ -45,6 +48,13 @@ impl Member {
         let Goal::Run(bundle) = &self.assignment.as_ref()?.goal else { return None };
         let set = bundle.manifests[0].value();
         Some((set["spec"]["template"]["spec"]["containers"][0]["image"].as_str()?.into(), bundle.digest()))
+    }
+
+    /// Takes the assignment for the newest revision that it has.
+    fn record(&mut self, permit: Option<PermitId>) {
+        let Assignment { attempt: Attempt { uid, revision, .. }, revision_id, .. } = self.assignment.clone().unwrap();
+        let bundle = self.wanted().map(|(_, digest)| digest).unwrap_or_default();
+        self.deployed = Some(Deployed { uid, revision, revision_id, bundle, permit });
     }
 
     pub fn report(&self, cluster: &str) -> Report {
@@ -61,7 +71,8 @@ impl Member {
             }
             _ if self.running == self.wanted() && self.hold.is_none() => Outcome::Done,
             _ => {
-                let abandoned_claims = image.starts_with("risky").then(|| "data-db-0".into()).into_iter().collect();
+                let claims = (0..=self.further_claims).map(|ordinal| format!("data-db-{ordinal}"));
+                let abandoned_claims = claims.filter(|_| image.starts_with("risky")).collect();
                 let set = SetFinding {
                     name: "db".into(),
                     change: SetChange::Update,
@@ -80,7 +91,19 @@ impl Member {
         };
         let (workload, attempt) = (assignment.workload.clone(), assignment.attempt.clone());
         let Self { answered, hold, last_good, .. } = *self;
-        Report { workload, attempt, outcome, findings, answered, hold, last_good, availability, notes: Vec::new() }
+        let deployed = self.deployed.clone().map(Box::new);
+        Report {
+            workload,
+            attempt,
+            outcome,
+            findings,
+            answered,
+            hold,
+            last_good,
+            deployed,
+            availability,
+            notes: Vec::new(),
+        }
     }
 }
 
@@ -170,7 +193,7 @@ impl World {
         spec.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
         let input = WorkloadInput {
             key: key(name),
-            uid: name.into(),
+            uid: self.workloads.get(name).map_or(name.into(), |it| it.uid.clone()),
             generation: self.workloads.get(name).map_or(1, |it| it.generation + 1),
             labels: BTreeMap::new(),
             deleting: false,
@@ -195,7 +218,11 @@ impl World {
     }
 
     pub fn secret(&mut self, name: &str, value: &str) {
-        let data = [("password".into(), crate::bundle::SecretValue(value.into()))].into();
+        self.secret_with_keys(name, &["password"], value);
+    }
+
+    pub fn secret_with_keys(&mut self, name: &str, keys: &[&str], value: &str) {
+        let data = keys.iter().map(|key| ((*key).into(), crate::bundle::SecretValue(value.into()))).collect();
         self.actions += 1;
         let secret = HubSecret {
             version: self.actions.to_string(),
@@ -225,6 +252,11 @@ impl World {
         for (name, input) in &mut self.workloads {
             input.status = self.fleet.status(&key(name), &WorkloadStatus::default()).unwrap();
         }
+        self.take_over();
+    }
+
+    /// As `fail_over`, but the statuses stay as they are stored.
+    pub fn take_over(&mut self) {
         self.now += Duration::from_secs(1);
         self.fleet = Fleet::new(self.ledger.clone(), self.now);
         self.ledger = Some(self.fleet.take_ledger());
@@ -327,7 +359,7 @@ impl World {
                     .entry((workload.name.to_string(), cluster.to_string()))
                     .and_modify(|it| it.assignment = None);
             }
-            Effect::StoreRevision { workload, uid, snapshot, copies } => {
+            Effect::StoreRevision { workload, uid, snapshot, copies, .. } => {
                 copies.into_iter().for_each(|(name, copy)| self.fleet.set_secret("data", &name, Some(copy)));
                 self.revisions.push((workload.clone(), uid.clone(), Snapshot::clone(&snapshot)));
                 self.fleet.add_revision(&workload, &uid, Snapshot::clone(&snapshot));
@@ -369,7 +401,12 @@ impl World {
                 self.begun.push([workload.clone(), cluster.into(), image]);
                 let member = self.member(&workload, cluster);
                 (member.working, member.hold) = (true, member.hold.or(Some(Hold::Changing)));
+                member.record(Some(grant.permit));
             }
+        }
+        let member = self.member(&workload, cluster);
+        if member.hold.is_none() && member.running.is_some() && member.running == member.wanted() {
+            member.record(member.deployed.as_ref().and_then(|it| it.permit));
         }
         self.tell(&workload, cluster);
     }

@@ -7,6 +7,7 @@ use ballast_core::{
     id::PermitId,
     link::{Assignment, Goal, Report},
     member::{
+        approval::Approval,
         health::{self, after},
         journal::{Change, Journal, Start},
         permit::{self, Need},
@@ -15,7 +16,7 @@ use ballast_core::{
         standing::Standing,
     },
     outcome::{Aftermath, FailureReason, Outcome, Wait, WaitReason},
-    plan::plan,
+    plan::{plan, risks},
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -188,7 +189,11 @@ impl Target {
             && let Some(plan) = permit::accept(assignment, findings)
         {
             let (start, it) = (self.start(), std::mem::take(&mut **inspection));
-            self.edit(|journal| journal.begin(assignment, it.bundle.clone(), &it.findings, &it.found, start)).await;
+            let begin = |journal: &mut Journal| {
+                journal.begin(assignment, it.bundle.clone(), &it.findings, &it.found, start);
+                journal.approve(Approval { risks: risks(&it.findings, &assignment.policy), ..Approval::default() });
+            };
+            self.edit(begin).await;
             self.progress = Progress { run: Some(Run::new(plan, it)), ..Progress::default() };
             return None;
         }
@@ -200,7 +205,7 @@ impl Target {
         let inspection = inspect(&self.api, &self.journal, &assignment.attempt, aim).await?;
         match permit::need(&self.journal, assignment, &inspection.bundle, &inspection.findings) {
             Need::Nothing if inspection.findings.purpose == Purpose::Removal => self.remove_journal().await,
-            Need::Nothing => self.edit(|journal| journal.settle(assignment.attempt.clone(), inspection.bundle)).await,
+            Need::Nothing => self.edit(|journal| journal.confirm(assignment, inspection.bundle)).await,
             Need::Wait(wait) => return Err(wait.until_change()),
             Need::Permit => return Ok(Verdict::Asking(inspection.findings.clone(), inspection.into())),
         }
@@ -288,7 +293,10 @@ impl Target {
         }
         let inspection = inspection?;
         let plan = plan(&inspection.findings, &change.policy);
-        if !plan.risks.is_empty() && !change.approved {
+        if !change
+            .approval
+            .covers(&Approval { risks: risks(&inspection.findings, &change.policy), ..Approval::default() })
+        {
             return Err(WaitReason::Approval.because(plan.risks.join("; ")).until_change());
         }
         Ok(Run::new(plan.into(), inspection))
@@ -299,6 +307,7 @@ impl Target {
             journal: &self.journal,
             assignment: self.assignment.as_deref(),
             answered: self.answered,
+            interrupted: false,
             preflight: self.preflight.as_ref(),
             wait: self.progress.wait.as_ref(),
             obstacle: self.obstacle.as_ref(),
