@@ -4,6 +4,7 @@ mod planner;
 mod risks;
 
 pub use planner::{plan, removes_early};
+pub use risks::{Risk, risks};
 
 use crate::{
     findings::{Binding, Growth},

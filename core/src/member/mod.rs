@@ -3,9 +3,11 @@
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
 //! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`],
 //!   [`claims`], [`services`], [`strays`], [`needs`], [`providers`], [`quota`], [`disruption`], [`strategy`].
-//! - Starting and ending a change: [`preflight`], [`permit`], [`journal`]; and reporting on it: [`standing`].
-//! - Running one: [`cursor`], [`roll`], [`probation`], [`health`], [`deadlines`], [`overdue`], [`recreate`], [`growth`], [`jobs`].
+//! - Starting and ending a change: [`preflight`], [`permit`], [`approval`], [`journal`]; and reporting on it:
+//!   [`standing`], [`overdue`].
+//! - Running one: [`cursor`], [`roll`], [`probation`], [`health`], [`deadlines`], [`recreate`], [`growth`], [`jobs`].
 
+pub mod approval;
 pub mod assess;
 pub mod bounds;
 pub mod claims;

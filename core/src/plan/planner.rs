@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Lane, Phase, Plan, Step, risks::risks};
+use super::{Lane, Phase, Plan, Risk, Step, risks};
 use crate::{
     findings::{Dropped, Findings, ObjectFinding, Purpose, SetChange, SetFinding},
     id::ObjectId,
@@ -58,7 +58,7 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
     }
     phases.retain(|phase| !phase.lanes.is_empty());
     phases.shrink_to_fit();
-    Plan { basis: findings.digest(), phases, risks: if rollback { Vec::new() } else { risks(findings, policy) } }
+    Plan { basis: findings.digest(), phases, risks: risks(findings, policy).iter().map(Risk::to_string).collect() }
 }
 
 fn alone(steps: Vec<Step>) -> Phase {

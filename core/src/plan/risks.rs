@@ -1,18 +1,33 @@
 //! What a change would do to data or to service that only a person can say is meant.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
 use crate::{
     findings::{Findings, Purpose, SetChange},
     link::{DeletionPolicy, Policy},
 };
 
-pub fn risks(findings: &Findings, policy: &Policy) -> Vec<String> {
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Risk {
+    /// In words, which the names of the claims follow.
+    pub effect: String,
+    pub claims: Vec<String>,
+}
+
+pub fn risks(findings: &Findings, policy: &Policy) -> Vec<Risk> {
     let mut risks = Vec::new();
+    if findings.purpose == Purpose::Rollback {
+        return risks;
+    }
     for set in findings.sets.iter().filter(|set| set.replicas == 0 && set.live_replicas > 0) {
-        risks.push(format!("StatefulSet/{} would be scaled to zero, and serve nothing", set.name));
+        let effect = format!("StatefulSet/{} would be scaled to zero, and serve nothing", set.name);
+        risks.push(Risk { effect, claims: Vec::new() });
     }
     let mut note = |subject: &str, effect: &str, claims: &[String]| {
         if !claims.is_empty() {
-            risks.push(format!("{subject} {effect} {}", listing(claims)));
+            risks.push(Risk { effect: format!("{subject} {effect}"), claims: claims.into() });
         }
     };
     for set in &findings.sets {
@@ -34,6 +49,12 @@ pub fn risks(findings: &Findings, policy: &Policy) -> Vec<String> {
         }
     }
     risks
+}
+
+impl fmt::Display for Risk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(format!("{} {}", self.effect, listing(&self.claims)).trim_end())
+    }
 }
 
 fn listing(names: &[String]) -> String {
