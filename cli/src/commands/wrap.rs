@@ -18,7 +18,7 @@ use ballast_core::{
     fleet::derive_override,
     id::WorkloadKey,
     selector::Selector,
-    spec::{SecretRef, WorkloadSpec},
+    spec::{SecretRef, Spec, WorkloadSpec},
 };
 use serde_json::{Value, json};
 
@@ -107,7 +107,7 @@ fn own_spec(mut fragment: Value) -> Result<WorkloadSpec> {
     for (field, empty) in [("clusters", json!({})), ("manifests", json!([]))] {
         ensure!(spec.insert(field.into(), empty).is_none(), "spec.{field} comes from the command line");
     }
-    Ok(serde_json::from_value(fragment["spec"].take())?)
+    Ok(WorkloadSpec::parse(&fragment["spec"])?)
 }
 
 /// `-n`, or else the first namespace that a manifest names.

@@ -48,6 +48,10 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     // Until the controller has written a status, kstatus must not take a new workload for a healthy one.
     crds[0].pointer_mut(root).expect("it was just made")["properties"]["status"]["default"] =
         json!({"observedGeneration": -1});
+    // A server-side apply that takes the last field out of a map leaves null, which only a default turns back.
+    for (crd, map) in [(0, "/properties/spec/properties/rollout"), (1, "/properties/spec"), (2, "/properties/spec")] {
+        crds[crd].pointer_mut(&format!("{root}{map}")).expect("it was just made")["default"] = json!({});
+    }
     crds.map(|crd| serde_json::from_value(crd).expect("it has the form of a CRD")).into()
 }
 
@@ -136,6 +140,17 @@ fn make_structural(schema: &mut Value) {
     }
     if schema["properties"].get("matchLabels").is_some() {
         constrain_selector(&mut schema["properties"]);
+        // As Kubernetes' own selectors are. Otherwise a server-side apply would turn one that is emptied into null.
+        schema["x-kubernetes-map-type"] = "atomic".into();
+    }
+    // The API server drops a null unless it is allowed, and to leave one of these out means "all". Once it is kept, the
+    // rule against unknown fields counts it as one.
+    for name in ["matchLabels", "matchExpressions", "clusters", "namespaces"] {
+        if let Some(field) = schema.pointer_mut(&format!("/properties/{name}")).filter(|_| strict)
+            && (field["type"] == "array" || name == "matchLabels")
+        {
+            field["nullable"] = true.into();
+        }
     }
 }
 
@@ -151,13 +166,20 @@ fn refuse_unknown_fields(schema: &mut Value) {
     let names: Vec<String> = schema["properties"].as_object().into_iter().flat_map(|it| it.keys().cloned()).collect();
     let known: Vec<_> = names.iter().map(|name| format!("(has(self.{name}) ? 1 : 0)")).collect();
     let rule = format!("size(dyn(self)) <= {}", known.join(" + "));
-    add_rule(schema, &rule, &format!("has an unknown field; its fields are {}", names.join(", ")));
+    add_rule(
+        schema,
+        &rule,
+        &format!("has an unknown field, or one with no value; its fields are {}", names.join(", ")),
+    );
     schema["x-kubernetes-preserve-unknown-fields"] = true.into();
 }
 
 fn constrain_selector(fields: &mut Value) {
     let value = json!({"type": "string", "pattern": LABEL_VALUE_PATTERN});
     fields["matchLabels"]["additionalProperties"] = value.clone();
+    fields["matchLabels"]["additionalProperties"]["nullable"] = true.into();
+    let rule = "self.all(key, type(self[key]) == string)";
+    add_rule(&mut fields["matchLabels"], rule, "a label has no value; write \"\" if it is to be empty");
     fields["matchLabels"]["maxProperties"] = 32.into();
     let rule = format!("self.all(key, key.matches('{LABEL_KEY_PATTERN}'))");
     add_rule(&mut fields["matchLabels"], &rule, "each key must be a label's key, such as tier or example.com/tier");

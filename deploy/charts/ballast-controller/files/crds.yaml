@@ -81,26 +81,32 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
-                          - message: "has an unknown field; its fields are key, operator, values"
+                          - message: "has an unknown field, or one with no value; its fields are key, operator, values"
                             rule: "size(dyn(self)) <= (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                           - message: "values are needed for In and NotIn, and not allowed otherwise"
                             rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
                       maxItems: 32
+                      nullable: true
                       type: array
                     matchLabels:
                       additionalProperties:
+                        nullable: true
                         pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                         type: string
                       description: "Labels that must all have these values."
                       maxProperties: 32
+                      nullable: true
                       type: object
                       x-kubernetes-validations:
+                        - message: "a label has no value; write \"\" if it is to be empty"
+                          rule: "self.all(key, type(self[key]) == string)"
                         - message: "each key must be a label's key, such as tier or example.com/tier"
                           rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                   type: object
+                  x-kubernetes-map-type: atomic
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
-                    - message: "has an unknown field; its fields are matchExpressions, matchLabels"
+                    - message: "has an unknown field, or one with no value; its fields are matchExpressions, matchLabels"
                       rule: "size(dyn(self)) <= (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                 deletionPolicy:
                   description: "`Orphan` leaves a deleted workload, or a dropped StatefulSet, running. `Delete` removes it."
@@ -140,7 +146,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-validations:
-                                - message: "has an unknown field; its fields are command, container"
+                                - message: "has an unknown field, or one with no value; its fields are command, container"
                                   rule: "size(dyn(self)) <= (has(self.command) ? 1 : 0) + (has(self.container) ? 1 : 0)"
                             httpGet:
                               description: "Passes when the pod answers with success."
@@ -159,7 +165,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-validations:
-                                - message: "has an unknown field; its fields are path, port"
+                                - message: "has an unknown field, or one with no value; its fields are path, port"
                                   rule: "size(dyn(self)) <= (has(self.path) ? 1 : 0) + (has(self.port) ? 1 : 0)"
                             timeout:
                               description: "How long to keep trying. Defaults to 5m."
@@ -173,7 +179,7 @@ spec:
                           x-kubernetes-validations:
                             - message: "give exactly one of exec and httpGet"
                               rule: "has(self.exec) != has(self.httpGet)"
-                            - message: "has an unknown field; its fields are exec, httpGet, timeout"
+                            - message: "has an unknown field, or one with no value; its fields are exec, httpGet, timeout"
                               rule: "size(dyn(self)) <= (has(self.exec) ? 1 : 0) + (has(self.httpGet) ? 1 : 0) + (has(self.timeout) ? 1 : 0)"
                         maxItems: 16
                         type: array
@@ -199,7 +205,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-validations:
-                                - message: "has an unknown field; its fields are command, container"
+                                - message: "has an unknown field, or one with no value; its fields are command, container"
                                   rule: "size(dyn(self)) <= (has(self.command) ? 1 : 0) + (has(self.container) ? 1 : 0)"
                             httpGet:
                               description: "Passes when the pod answers with success."
@@ -218,7 +224,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-validations:
-                                - message: "has an unknown field; its fields are path, port"
+                                - message: "has an unknown field, or one with no value; its fields are path, port"
                                   rule: "size(dyn(self)) <= (has(self.path) ? 1 : 0) + (has(self.port) ? 1 : 0)"
                             timeout:
                               description: "How long to keep trying. Defaults to 5m."
@@ -232,7 +238,7 @@ spec:
                           x-kubernetes-validations:
                             - message: "give exactly one of exec and httpGet"
                               rule: "has(self.exec) != has(self.httpGet)"
-                            - message: "has an unknown field; its fields are exec, httpGet, timeout"
+                            - message: "has an unknown field, or one with no value; its fields are exec, httpGet, timeout"
                               rule: "size(dyn(self)) <= (has(self.exec) ? 1 : 0) + (has(self.httpGet) ? 1 : 0) + (has(self.timeout) ? 1 : 0)"
                         maxItems: 16
                         type: array
@@ -267,26 +273,32 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-validations:
-                                - message: "has an unknown field; its fields are key, operator, values"
+                                - message: "has an unknown field, or one with no value; its fields are key, operator, values"
                                   rule: "size(dyn(self)) <= (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                                 - message: "values are needed for In and NotIn, and not allowed otherwise"
                                   rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
                             maxItems: 32
+                            nullable: true
                             type: array
                           matchLabels:
                             additionalProperties:
+                              nullable: true
                               pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                               type: string
                             description: "Labels that must all have these values."
                             maxProperties: 32
+                            nullable: true
                             type: object
                             x-kubernetes-validations:
+                              - message: "a label has no value; write \"\" if it is to be empty"
+                                rule: "self.all(key, type(self[key]) == string)"
                               - message: "each key must be a label's key, such as tier or example.com/tier"
                                 rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                         type: object
+                        x-kubernetes-map-type: atomic
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
-                          - message: "has an unknown field; its fields are matchExpressions, matchLabels"
+                          - message: "has an unknown field, or one with no value; its fields are matchExpressions, matchLabels"
                             rule: "size(dyn(self)) <= (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                       pods:
                         description: "The pods that the hook is for. All of the workload's, if left out."
@@ -319,26 +331,32 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-validations:
-                                - message: "has an unknown field; its fields are key, operator, values"
+                                - message: "has an unknown field, or one with no value; its fields are key, operator, values"
                                   rule: "size(dyn(self)) <= (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                                 - message: "values are needed for In and NotIn, and not allowed otherwise"
                                   rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
                             maxItems: 32
+                            nullable: true
                             type: array
                           matchLabels:
                             additionalProperties:
+                              nullable: true
                               pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                               type: string
                             description: "Labels that must all have these values."
                             maxProperties: 32
+                            nullable: true
                             type: object
                             x-kubernetes-validations:
+                              - message: "a label has no value; write \"\" if it is to be empty"
+                                rule: "self.all(key, type(self[key]) == string)"
                               - message: "each key must be a label's key, such as tier or example.com/tier"
                                 rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                         type: object
+                        x-kubernetes-map-type: atomic
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
-                          - message: "has an unknown field; its fields are matchExpressions, matchLabels"
+                          - message: "has an unknown field, or one with no value; its fields are matchExpressions, matchLabels"
                             rule: "size(dyn(self)) <= (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                       trafficLabel:
                         description: "A label to take off a pod before `beforeStop`, so that it leaves its Services. A Service must select it."
@@ -346,7 +364,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                      - message: "has an unknown field; its fields are afterStart, beforeStop, last, pods, trafficLabel"
+                      - message: "has an unknown field, or one with no value; its fields are afterStart, beforeStop, last, pods, trafficLabel"
                         rule: "size(dyn(self)) <= (has(self.afterStart) ? 1 : 0) + (has(self.beforeStop) ? 1 : 0) + (has(self.last) ? 1 : 0) + (has(self.pods) ? 1 : 0) + (has(self.trafficLabel) ? 1 : 0)"
                   maxItems: 32
                   type: array
@@ -369,7 +387,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                      - message: "has an unknown field; its fields are kind, name, path"
+                      - message: "has an unknown field, or one with no value; its fields are kind, name, path"
                         rule: "size(dyn(self)) <= (has(self.kind) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.path) ? 1 : 0)"
                   maxItems: 4096
                   type: array
@@ -422,26 +440,32 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-validations:
-                                - message: "has an unknown field; its fields are key, operator, values"
+                                - message: "has an unknown field, or one with no value; its fields are key, operator, values"
                                   rule: "size(dyn(self)) <= (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                                 - message: "values are needed for In and NotIn, and not allowed otherwise"
                                   rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
                             maxItems: 32
+                            nullable: true
                             type: array
                           matchLabels:
                             additionalProperties:
+                              nullable: true
                               pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                               type: string
                             description: "Labels that must all have these values."
                             maxProperties: 32
+                            nullable: true
                             type: object
                             x-kubernetes-validations:
+                              - message: "a label has no value; write \"\" if it is to be empty"
+                                rule: "self.all(key, type(self[key]) == string)"
                               - message: "each key must be a label's key, such as tier or example.com/tier"
                                 rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                         type: object
+                        x-kubernetes-map-type: atomic
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
-                          - message: "has an unknown field; its fields are matchExpressions, matchLabels"
+                          - message: "has an unknown field, or one with no value; its fields are matchExpressions, matchLabels"
                             rule: "size(dyn(self)) <= (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                       patches:
                         description: "Strategic merge patches, each with the `kind` and `metadata.name` of a manifest."
@@ -465,7 +489,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
-                            - message: "has an unknown field; its fields are kind, name"
+                            - message: "has an unknown field, or one with no value; its fields are kind, name"
                               rule: "size(dyn(self)) <= (has(self.kind) ? 1 : 0) + (has(self.name) ? 1 : 0)"
                         maxItems: 256
                         type: array
@@ -488,7 +512,7 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
-                            - message: "has an unknown field; its fields are from, name, overwrite"
+                            - message: "has an unknown field, or one with no value; its fields are from, name, overwrite"
                               rule: "size(dyn(self)) <= (has(self.from) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.overwrite) ? 1 : 0)"
                         maxItems: 64
                         type: array
@@ -497,7 +521,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                      - message: "has an unknown field; its fields are add, clusters, patches, remove, secrets"
+                      - message: "has an unknown field, or one with no value; its fields are add, clusters, patches, remove, secrets"
                         rule: "size(dyn(self)) <= (has(self.add) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.patches) ? 1 : 0) + (has(self.remove) ? 1 : 0) + (has(self.secrets) ? 1 : 0)"
                   maxItems: 1024
                   type: array
@@ -526,11 +550,12 @@ spec:
                     x-kubernetes-validations:
                       - message: "give either workload, or apiVersion, kind and name"
                         rule: "has(self.workload) ? !has(self.apiVersion) && !has(self.kind) && !has(self.name) && !has(self.condition) : has(self.apiVersion) && has(self.kind) && has(self.name)"
-                      - message: "has an unknown field; its fields are apiVersion, condition, kind, name, workload"
+                      - message: "has an unknown field, or one with no value; its fields are apiVersion, condition, kind, name, workload"
                         rule: "size(dyn(self)) <= (has(self.apiVersion) ? 1 : 0) + (has(self.condition) ? 1 : 0) + (has(self.kind) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.workload) ? 1 : 0)"
                   maxItems: 64
                   type: array
                 rollout:
+                  default: {}
                   description: "How a change spreads. Editing it makes no revision."
                   properties:
                     ignoreDisruptionBudgets:
@@ -599,7 +624,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
-                        - message: "has an unknown field; its fields are label, maxConcurrent, maxConcurrentPercent"
+                        - message: "has an unknown field, or one with no value; its fields are label, maxConcurrent, maxConcurrentPercent"
                           rule: "size(dyn(self)) <= (has(self.label) ? 1 : 0) + (has(self.maxConcurrent) ? 1 : 0) + (has(self.maxConcurrentPercent) ? 1 : 0)"
                     stages:
                       description: "Groups of clusters that change one after the other. A cluster joins the first that selects it, and any left over form a last stage."
@@ -645,26 +670,32 @@ spec:
                                   type: object
                                   x-kubernetes-preserve-unknown-fields: true
                                   x-kubernetes-validations:
-                                    - message: "has an unknown field; its fields are key, operator, values"
+                                    - message: "has an unknown field, or one with no value; its fields are key, operator, values"
                                       rule: "size(dyn(self)) <= (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                                     - message: "values are needed for In and NotIn, and not allowed otherwise"
                                       rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
                                 maxItems: 32
+                                nullable: true
                                 type: array
                               matchLabels:
                                 additionalProperties:
+                                  nullable: true
                                   pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                                   type: string
                                 description: "Labels that must all have these values."
                                 maxProperties: 32
+                                nullable: true
                                 type: object
                                 x-kubernetes-validations:
+                                  - message: "a label has no value; write \"\" if it is to be empty"
+                                    rule: "self.all(key, type(self[key]) == string)"
                                   - message: "each key must be a label's key, such as tier or example.com/tier"
                                     rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                             type: object
+                            x-kubernetes-map-type: atomic
                             x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-validations:
-                              - message: "has an unknown field; its fields are matchExpressions, matchLabels"
+                              - message: "has an unknown field, or one with no value; its fields are matchExpressions, matchLabels"
                                 rule: "size(dyn(self)) <= (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                           maxConcurrentClusters:
                             description: "Replaces the rollout's limit during this stage. A percentage is of the stage's clusters."
@@ -685,7 +716,7 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
-                          - message: "has an unknown field; its fields are approval, clusters, maxConcurrentClusters, name, soak"
+                          - message: "has an unknown field, or one with no value; its fields are approval, clusters, maxConcurrentClusters, name, soak"
                             rule: "size(dyn(self)) <= (has(self.approval) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.maxConcurrentClusters) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.soak) ? 1 : 0)"
                       maxItems: 32
                       type: array
@@ -695,7 +726,7 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
-                    - message: "has an unknown field; its fields are ignoreDisruptionBudgets, maxConcurrentClusters, maxFailedClusters, onCreateFailure, onUpdateFailure, order, podTimeout, settle, shards, stages"
+                    - message: "has an unknown field, or one with no value; its fields are ignoreDisruptionBudgets, maxConcurrentClusters, maxFailedClusters, onCreateFailure, onUpdateFailure, order, podTimeout, settle, shards, stages"
                       rule: "size(dyn(self)) <= (has(self.ignoreDisruptionBudgets) ? 1 : 0) + (has(self.maxConcurrentClusters) ? 1 : 0) + (has(self.maxFailedClusters) ? 1 : 0) + (has(self.onCreateFailure) ? 1 : 0) + (has(self.onUpdateFailure) ? 1 : 0) + (has(self.order) ? 1 : 0) + (has(self.podTimeout) ? 1 : 0) + (has(self.settle) ? 1 : 0) + (has(self.shards) ? 1 : 0) + (has(self.stages) ? 1 : 0)"
                 secrets:
                   description: "Secrets of this namespace on the hub, to copy to each cluster."
@@ -716,7 +747,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                      - message: "has an unknown field; its fields are from, name, overwrite"
+                      - message: "has an unknown field, or one with no value; its fields are from, name, overwrite"
                         rule: "size(dyn(self)) <= (has(self.from) ? 1 : 0) + (has(self.name) ? 1 : 0) + (has(self.overwrite) ? 1 : 0)"
                   maxItems: 256
                   type: array
@@ -726,7 +757,7 @@ spec:
               type: object
               x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-validations:
-                - message: "has an unknown field; its fields are adopt, clusters, deletionPolicy, drift, hooks, keepLive, manifests, overrides, requires, rollout, secrets"
+                - message: "has an unknown field, or one with no value; its fields are adopt, clusters, deletionPolicy, drift, hooks, keepLive, manifests, overrides, requires, rollout, secrets"
                   rule: "size(dyn(self)) <= (has(self.adopt) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.deletionPolicy) ? 1 : 0) + (has(self.drift) ? 1 : 0) + (has(self.hooks) ? 1 : 0) + (has(self.keepLive) ? 1 : 0) + (has(self.manifests) ? 1 : 0) + (has(self.overrides) ? 1 : 0) + (has(self.requires) ? 1 : 0) + (has(self.rollout) ? 1 : 0) + (has(self.secrets) ? 1 : 0)"
             status:
               default:
@@ -938,6 +969,7 @@ spec:
                   type: string
               type: object
             spec:
+              default: {}
               description: "A member of the fleet. Only the hub sets its labels."
               properties:
                 paused:
@@ -946,7 +978,7 @@ spec:
               type: object
               x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-validations:
-                - message: "has an unknown field; its fields are paused"
+                - message: "has an unknown field, or one with no value; its fields are paused"
                   rule: "size(dyn(self)) <= (has(self.paused) ? 1 : 0)"
             status:
               description: "Records the last join. Whether the agent is connected is not stored; `ballast clusters` shows it."
@@ -1011,6 +1043,7 @@ spec:
             metadata:
               type: object
             spec:
+              default: {}
               description: "A limit across workloads. A target is one workload in one cluster, and starts to change only when every budget that matches it has room."
               properties:
                 clusters:
@@ -1044,26 +1077,32 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
-                          - message: "has an unknown field; its fields are key, operator, values"
+                          - message: "has an unknown field, or one with no value; its fields are key, operator, values"
                             rule: "size(dyn(self)) <= (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                           - message: "values are needed for In and NotIn, and not allowed otherwise"
                             rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
                       maxItems: 32
+                      nullable: true
                       type: array
                     matchLabels:
                       additionalProperties:
+                        nullable: true
                         pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                         type: string
                       description: "Labels that must all have these values."
                       maxProperties: 32
+                      nullable: true
                       type: object
                       x-kubernetes-validations:
+                        - message: "a label has no value; write \"\" if it is to be empty"
+                          rule: "self.all(key, type(self[key]) == string)"
                         - message: "each key must be a label's key, such as tier or example.com/tier"
                           rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                   type: object
+                  x-kubernetes-map-type: atomic
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
-                    - message: "has an unknown field; its fields are matchExpressions, matchLabels"
+                    - message: "has an unknown field, or one with no value; its fields are matchExpressions, matchLabels"
                       rule: "size(dyn(self)) <= (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
                 maxConcurrent:
                   description: "The most targets of a domain being changed: a count or a percentage."
@@ -1085,6 +1124,7 @@ spec:
                   description: "Only workloads of these namespaces. Unlike a label, a tenant cannot change that."
                   items:
                     type: string
+                  nullable: true
                   type: array
                 per:
                   description: "A cluster label: each of its values is a domain with limits of its own. `ballast.dev/cluster` makes each cluster one. Clusters that lack the label share a domain."
@@ -1122,7 +1162,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
-                      - message: "has an unknown field; its fields are cron, duration, timeZone"
+                      - message: "has an unknown field, or one with no value; its fields are cron, duration, timeZone"
                         rule: "size(dyn(self)) <= (has(self.cron) ? 1 : 0) + (has(self.duration) ? 1 : 0) + (has(self.timeZone) ? 1 : 0)"
                   maxItems: 32
                   type: array
@@ -1157,33 +1197,39 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-validations:
-                          - message: "has an unknown field; its fields are key, operator, values"
+                          - message: "has an unknown field, or one with no value; its fields are key, operator, values"
                             rule: "size(dyn(self)) <= (has(self.key) ? 1 : 0) + (has(self.operator) ? 1 : 0) + (has(self.values) ? 1 : 0)"
                           - message: "values are needed for In and NotIn, and not allowed otherwise"
                             rule: "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
                       maxItems: 32
+                      nullable: true
                       type: array
                     matchLabels:
                       additionalProperties:
+                        nullable: true
                         pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
                         type: string
                       description: "Labels that must all have these values."
                       maxProperties: 32
+                      nullable: true
                       type: object
                       x-kubernetes-validations:
+                        - message: "a label has no value; write \"\" if it is to be empty"
+                          rule: "self.all(key, type(self[key]) == string)"
                         - message: "each key must be a label's key, such as tier or example.com/tier"
                           rule: "self.all(key, key.matches('^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))"
                   type: object
+                  x-kubernetes-map-type: atomic
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
-                    - message: "has an unknown field; its fields are matchExpressions, matchLabels"
+                    - message: "has an unknown field, or one with no value; its fields are matchExpressions, matchLabels"
                       rule: "size(dyn(self)) <= (has(self.matchExpressions) ? 1 : 0) + (has(self.matchLabels) ? 1 : 0)"
               type: object
               x-kubernetes-preserve-unknown-fields: true
               x-kubernetes-validations:
                 - message: "maxDomains needs per"
                   rule: "!has(self.maxDomains) || has(self.per)"
-                - message: "has an unknown field; its fields are clusters, maxConcurrent, maxDomains, maxUnavailable, namespaces, per, windows, workloads"
+                - message: "has an unknown field, or one with no value; its fields are clusters, maxConcurrent, maxDomains, maxUnavailable, namespaces, per, windows, workloads"
                   rule: "size(dyn(self)) <= (has(self.clusters) ? 1 : 0) + (has(self.maxConcurrent) ? 1 : 0) + (has(self.maxDomains) ? 1 : 0) + (has(self.maxUnavailable) ? 1 : 0) + (has(self.namespaces) ? 1 : 0) + (has(self.per) ? 1 : 0) + (has(self.windows) ? 1 : 0) + (has(self.workloads) ? 1 : 0)"
             status:
               properties:
@@ -1282,6 +1328,7 @@ spec:
                     maxLength: 63
                     type: string
                   maxItems: 1024
+                  nullable: true
                   type: array
                 reason:
                   description: "Why, for the record."
@@ -1319,7 +1366,7 @@ spec:
                   rule: "!(self.action in ['Approve', 'Expedite']) || has(self.revision)"
                 - message: "Release needs clusters"
                   rule: "self.action != 'Release' || has(self.clusters) && size(self.clusters) > 0"
-                - message: "has an unknown field; its fields are action, clusters, reason, requestedBy, revision, stage, volumes, workload"
+                - message: "has an unknown field, or one with no value; its fields are action, clusters, reason, requestedBy, revision, stage, volumes, workload"
                   rule: "size(dyn(self)) <= (has(self.action) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.reason) ? 1 : 0) + (has(self.requestedBy) ? 1 : 0) + (has(self.revision) ? 1 : 0) + (has(self.stage) ? 1 : 0) + (has(self.volumes) ? 1 : 0) + (has(self.workload) ? 1 : 0)"
             status:
               properties:
