@@ -28,6 +28,10 @@ pub struct Options {
     #[arg(long, env = "BALLAST_ALLOW_CLUSTER_SCOPED")]
     pub allow_cluster_scoped: bool,
 
+    /// Let pods go beyond the baseline Pod Security level, in any namespace that admits them
+    #[arg(long, env = "BALLAST_ALLOW_PRIVILEGED")]
+    pub allow_privileged: bool,
+
     /// The most workloads changed at once
     #[arg(long, env = "BALLAST_MAX_CONCURRENT", value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     pub max_concurrent: u32,
@@ -43,6 +47,7 @@ impl Options {
             namespaces: self.namespaces.clone(),
             allow_rbac: self.allow_rbac,
             allow_cluster_scoped: self.allow_cluster_scoped,
+            allow_privileged: self.allow_privileged,
         }
     }
 }

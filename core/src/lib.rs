@@ -1,6 +1,6 @@
 //! Ballast's vocabulary and every decision, as plain synchronous functions. Time is an argument.
 //!
-//! - The vocabulary: [`id`], [`outcome`], [`selector`], [`quantity`], [`bundle`].
+//! - The vocabulary: [`id`], [`outcome`], [`selector`], [`quantity`], [`bundle`]; and [`lenient`] reading.
 //! - What users write: [`spec`].
 //! - What hub and member tell each other: [`link`], [`findings`], [`plan`].
 //! - The hub's decisions, about who may change and when: [`fleet`].
@@ -10,6 +10,7 @@ pub mod bundle;
 pub mod findings;
 pub mod fleet;
 pub mod id;
+pub mod lenient;
 pub mod link;
 pub mod member;
 pub mod outcome;

@@ -32,6 +32,7 @@ pub struct ClusterSpec {
     pub(crate) name: String,
     pub(crate) nodes: Nodes,
     pub(crate) audit_reads: bool,
+    pub(crate) pod_security: &'static str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +44,7 @@ pub(crate) enum Nodes {
 
 impl ClusterSpec {
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), nodes: Nodes::Simulated, audit_reads: false }
+        Self { name: name.to_owned(), nodes: Nodes::Simulated, audit_reads: false, pod_security: "privileged" }
     }
 
     /// An API server alone, as for a pure hub: no pods, no garbage collection, and a deleted namespace never goes.
@@ -54,6 +55,11 @@ impl ClusterSpec {
     /// One real [`Node`] in place of the simulated ones. The program must have called [`node::isolate`].
     pub fn real_node(self) -> Self {
         Self { nodes: Nodes::Real, ..self }
+    }
+
+    /// The Pod Security level of namespaces that name none.
+    pub fn pod_security(self, level: &'static str) -> Self {
+        Self { pod_security: level, ..self }
     }
 
     /// Audits gets, lists and watches too, for [`Cluster::requests`].

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use serde_json::{Value, json};
 
 use crate::cluster::{ClusterSpec, Nodes};
 use crate::lab::Site;
@@ -106,6 +107,7 @@ pub(crate) fn start_api_server(
             &file("service-account-key-file", "signer.pub", &signer.public_key_pem())?,
             &file("service-account-signing-key-file", "signer.key", &signer.serialize_pem())?,
             "--allow-privileged",
+            &file("admission-control-config-file", "admission.json", &admission(spec).to_string())?,
             // No node controller runs that would take the taint off again.
             "--disable-admission-plugins=TaintNodesByCondition",
             &file("audit-policy-file", "audit-policy.json", &crate::audit::policy(spec.audit_reads).to_string())?,
@@ -120,6 +122,19 @@ pub(crate) fn start_api_server(
             "--profiling=false",
         ]),
     )
+}
+
+fn admission(spec: &ClusterSpec) -> Value {
+    let pod_security = json!({
+        "apiVersion": "pod-security.admission.config.k8s.io/v1",
+        "kind": "PodSecurityConfiguration",
+        "defaults": {"enforce": spec.pod_security},
+    });
+    json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "PodSecurity", "configuration": pod_security}],
+    })
 }
 
 pub(crate) fn start_controller_manager(

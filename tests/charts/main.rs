@@ -99,6 +99,7 @@ async fn each_optional_right_comes_with_its_flag_and_none_deletes_a_claim() -> R
     let allow = json!({
         "exec": true,
         "rbac": true,
+        "privileged": true,
         "kinds": [
             {"apiGroup": "cert-manager.io", "resources": ["certificates"]},
             {"apiGroup": "", "resources": ["persistentvolumeclaims"]},
@@ -111,7 +112,10 @@ async fn each_optional_right_comes_with_its_flag_and_none_deletes_a_claim() -> R
     let extra = json!([{"apiGroups": [""], "resources": ["endpoints"], "verbs": ["delete"]}]);
     let granted = [&OPTIONAL[..], &["delete endpoints shop"]].concat();
     let flags = agent_with("mighty", json!({"allow": allow, "extraRules": extra}), &granted, &[]).await?;
-    assert!(flags.contains("--allow-rbac") && flags.contains("--allow-cluster-scoped"), "{flags}");
+    assert!(
+        ["--allow-rbac", "--allow-cluster-scoped", "--allow-privileged"].iter().all(|it| flags.contains(it)),
+        "{flags}"
+    );
     Ok(())
 }
 
@@ -128,15 +132,30 @@ async fn a_confined_agent_has_no_right_outside_its_namespaces() -> Result<()> {
 #[tokio::test]
 async fn helm_cannot_uninstall_an_adopted_set_until_its_mark_is_gone() -> Result<()> {
     install(AGENT, "guard", json!({})).await?;
+    let claim = lab().await.dir().join("claim.json");
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let object =
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "cache"}, "spec": spec});
+    fs::write(&claim, object.to_string())?;
+    let adopted = "statefulset/cache secret/cache persistentvolumeclaim/cache";
     for namespace in ["adopted", "doomed"] {
         helm(&format!("install cache deploy/examples/chart --namespace {namespace} --create-namespace"), json!({}))
             .await?;
-        kubectl(&format!("label -n {namespace} statefulset/cache secret/cache ballast.dev/workload=cache")).await?;
-        kubectl(&format!("annotate -n {namespace} statefulset/cache secret/cache ballast.dev/handover=due")).await?;
+        kubectl(&format!("create -n {namespace} -f {}", claim.display())).await?;
+        kubectl(&format!("label -n {namespace} {adopted} ballast.dev/workload=cache")).await?;
+        kubectl(&format!("annotate -n {namespace} {adopted} ballast.dev/handover=due")).await?;
     }
     let delete = async |flags| kubectl(&format!("delete -n adopted statefulset/cache --dry-run=server {flags}")).await;
     let refusal = eventually("the policy", || async { Ok(delete("--wait").await.err()) }).await?;
     assert!(refusal.to_string().contains("Ballast has adopted it"), "{refusal}");
+
+    kubectl("create priorityclass cache --value=1").await?;
+    kubectl("label priorityclass cache ballast.dev/workload=cache").await?;
+    kubectl("annotate priorityclass cache ballast.dev/handover=due").await?;
+    for object in ["persistentvolumeclaim/cache", "priorityclass/cache"] {
+        let refusal = kubectl(&format!("delete -n adopted {object} --dry-run=server")).await.unwrap_err();
+        assert!(refusal.to_string().contains("Ballast has adopted it"), "{refusal}");
+    }
 
     helm("uninstall cache --namespace adopted", json!({})).await.unwrap_err();
     kubectl("get -n adopted statefulset/cache secret/cache").await?;
@@ -176,6 +195,27 @@ async fn users_get_their_roles_and_uninstalling_the_controller_keeps_its_kinds()
     assert!(forged.to_string().contains("must be your name"), "{forged}");
     act_as(ballast_lab::ADMIN).await?;
 
+    // kubectl takes nulls out of what it applies, and they show only in its copy of the file.
+    let apply = async |clusters: Value| {
+        let spec = json!({"clusters": clusters, "manifests": [{"spec": {"selector": {"matchLabels": {"a": null}}}}]});
+        let object = json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "FleetWorkload", "metadata": {"name": "db"}, "spec": spec});
+        fs::write(&action, object.to_string())?;
+        kubectl(&format!("apply -f {}", action.display())).await
+    };
+    let tier = json!([{"key": "tier", "operator": "In", "values": ["data"]}]);
+    for sound in [json!({"matchLabels": {"site": "null"}}), json!({"matchLabels": {}})] {
+        apply(sound).await?;
+        for blank in [
+            json!({"matchLabels": {"site": null}}),
+            json!({"matchLabels": null}),
+            json!({"matchExpressions": null}),
+            json!({"matchExpressions": tier, "matchLabels": {"region": "eu", "site": null}}),
+        ] {
+            let refusal = apply(blank.clone()).await.expect_err(&blank.to_string());
+            assert!(refusal.to_string().contains("has no value"), "{refusal}");
+        }
+    }
+
     helm("uninstall ballast --namespace hub --wait", json!({})).await?;
     assert_eq!(kubectl("get crds -o name").await?.matches(".ballast.dev").count(), 4);
     Ok(())
@@ -203,6 +243,20 @@ async fn mistaken_and_dangerous_values_are_refused_by_name() {
         let error = helm(&format!("template {chart}"), values.clone()).await.expect_err(&values.to_string());
         assert!(error.to_string().contains(complaint), "{values}: {error}");
     }
+}
+
+#[tokio::test]
+async fn the_defaults_suit_either_ip_family_and_any_gateway_api() -> Result<()> {
+    for chart in [AGENT, CONTROLLER] {
+        assert!(!helm(&format!("template {chart}"), json!({})).await?.contains("0.0.0.0"));
+    }
+    let route = json!({"tlsRoute": {"host": "hub.example", "parentRefs": [{"name": "edge"}]}});
+    for (served, chosen) in [(&[][..], "v1"), (&["v1alpha2"], "v1alpha2"), (&["v1alpha2", "v1"], "v1")] {
+        let served: String = served.iter().map(|it| format!(" -a gateway.networking.k8s.io/{it}/TLSRoute")).collect();
+        let rendered = helm(&format!("template {CONTROLLER}{served}"), route.clone()).await?;
+        assert!(rendered.contains(&format!("gateway.networking.k8s.io/{chosen}\nkind: TLSRoute")), "{served}");
+    }
+    Ok(())
 }
 
 #[test]

@@ -27,6 +27,7 @@ impl Objects {
             "Namespace" | "FleetCluster" | "FleetBudget" | "ClusterRole" | "ClusterRoleBinding" => {
                 Api::all_with(self.client.clone(), &resource)
             }
+            _ if kind.starts_with("ValidatingAdmission") => Api::all_with(self.client.clone(), &resource),
             _ => Api::namespaced_with(self.client.clone(), &self.namespace, &resource),
         }
     }
@@ -58,6 +59,13 @@ impl Objects {
         self.try_apply(object).await.unwrap()
     }
 
+    /// A dry run.
+    pub async fn try_create(&self, object: &Value) -> kube::Result<()> {
+        let options = PostParams { dry_run: true, ..PostParams::default() };
+        let api = self.api(object["kind"].as_str().unwrap());
+        api.create(&options, &serde_json::from_value(object.clone()).unwrap()).await.map(drop)
+    }
+
     /// As this field manager would, such as `helm`.
     pub async fn create_as(&self, manager: &str, object: &Value) -> Value {
         let options = PostParams { field_manager: Some(manager.into()), ..PostParams::default() };
@@ -71,6 +79,12 @@ impl Objects {
         let patch = keys.into_iter().rfold(value.into(), |inner, key| json!({key: inner}));
         let options = PatchParams { field_manager: Some("someone".into()), ..PatchParams::default() };
         self.api(kind).patch(name, &options, &Patch::Merge(patch)).await.unwrap();
+    }
+
+    /// Merges these fields into its status.
+    pub async fn set_status(&self, kind: &str, name: &str, status: Value) {
+        let patch = Patch::Merge(json!({"status": status}));
+        self.api(kind).patch_status(name, &PatchParams::default(), &patch).await.unwrap();
     }
 
     pub async fn annotate(&self, kind: &str, name: &str, key: &str, value: impl Into<Value>) {
@@ -90,10 +104,12 @@ impl Objects {
 pub fn api_version(kind: &str) -> &'static str {
     match kind {
         "StatefulSet" | "Deployment" | "ControllerRevision" => "apps/v1",
-        "Job" => "batch/v1",
+        "Job" | "CronJob" => "batch/v1",
+        "NetworkPolicy" => "networking.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "PodDisruptionBudget" => "policy/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
+        _ if kind.starts_with("ValidatingAdmission") => "admissionregistration.k8s.io/v1",
         _ if kind.starts_with("Fleet") => "ballast.dev/v1alpha1",
         _ => "v1",
     }

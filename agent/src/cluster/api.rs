@@ -10,7 +10,7 @@ use ballast_core::{
     member::{
         json::Object,
         marks,
-        snag::{ApiCause, ApiError},
+        snag::ApiError,
         view::{Pod, Pods, Running, Set},
     },
     selector::Labels,
@@ -66,11 +66,27 @@ pub enum Write {
     Real,
 }
 
-#[derive(Clone, Copy, Debug, serde::Serialize)]
+impl Write {
+    fn query(self) -> Option<(&'static str, &'static str)> {
+        (self == Self::DryRun).then_some(("dryRun", "All"))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
 pub enum Propagation {
     Orphan,
     Foreground,
     Background,
+}
+
+impl Propagation {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Orphan => "Orphan",
+            Self::Foreground => "Foreground",
+            Self::Background => "Background",
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -232,7 +248,7 @@ impl Namespace<'_> {
 
     async fn write(self, call: Call<'_>, manager: &str, write: Write) -> Result<Value, ApiError> {
         let mut query = [call.query, &[("fieldManager", manager), ("fieldValidation", "Strict")]].concat();
-        query.extend((write == Write::DryRun).then_some(("dryRun", "All")));
+        query.extend(write.query());
         self.api.send(Call { query: &query, ..call }).await
     }
 
@@ -271,11 +287,15 @@ impl Namespace<'_> {
         write: Write,
     ) -> Result<(), ApiError> {
         let mut options = delete_options(uid, write);
-        options.put("/propagationPolicy", json!(propagation));
+        options.put("/propagationPolicy", propagation.as_str());
         options.put("/preconditions/resourceVersion", version);
+        // Some proxies drop the body of a delete, and audit logs show only the query. The server then goes by that.
+        let mut query = vec![("uid", uid.as_str()), ("propagationPolicy", propagation.as_str())];
+        query.extend(version.map(|version| ("resourceVersion", version)));
+        query.extend(write.query());
         let call = Call::get(self.path(id).await?, id.to_string());
-        let reply = self.api.send::<Value>(Call { method: Method::DELETE, body: Some((JSON, &options)), ..call }).await;
-        absent_as_none(reply).map(drop)
+        let call = Call { method: Method::DELETE, query: &query, body: Some((JSON, &options)), ..call };
+        absent_as_none(self.api.send::<Value>(call).await).map(drop)
     }
 
     pub async fn evict(self, pod: &Pod, write: Write) -> Result<(), ApiError> {
@@ -286,13 +306,7 @@ impl Namespace<'_> {
         let call = Call::get(format!("{}/eviction", self.path(&pod.id()).await?), pod.id().to_string());
         let reply =
             self.write(Call { method: Method::POST, body: Some((JSON, &eviction)), ..call }, marks::MANAGER, write);
-        absent_as_none(reply.await).map(drop).map_err(|mut error| {
-            // Webhooks that guard pods say "not now" as budgets do, but name no cause.
-            let cause =
-                ApiCause { reason: "DisruptionBudget".into(), message: error.message.clone(), ..ApiCause::default() };
-            error.causes.extend((error.code == 429).then_some(cause));
-            error
-        })
+        absent_as_none(reply.await).map(drop)
     }
 
     /// Sets labels on this very pod. None takes one off.

@@ -2,7 +2,10 @@
 
 use std::{pin::pin, time::Duration};
 
-use ballast_core::member::snag::{ApiCause, ApiError};
+use ballast_core::member::{
+    malformed,
+    snag::{ApiCause, ApiError},
+};
 use futures::AsyncReadExt;
 use http::{Method, Request, header};
 use serde::de::DeserializeOwned;
@@ -82,6 +85,7 @@ impl Call<'_> {
         let hide =
             |text: String| values.into_iter().flatten().filter_map(|(_, it)| it.as_str()).fold(text, without_value);
         let causes = status.details.into_iter().flat_map(|details| details.causes);
+        let malformed = self.body.and_then(|(_, body)| malformed::cause(&status.message, body));
         ApiError {
             object: self.object.clone(),
             code: status.code,
@@ -89,6 +93,7 @@ impl Call<'_> {
             message: hide(status.message),
             causes: causes
                 .map(|it| ApiCause { reason: it.reason, field: it.field, message: hide(it.message) })
+                .chain(malformed)
                 .collect(),
         }
     }

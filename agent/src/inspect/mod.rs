@@ -1,7 +1,9 @@
 //! Holds a revision against the cluster, with reads and dry runs alone.
 
+mod adoption;
 mod dropped;
 mod objects;
+mod pod_security;
 mod pods;
 mod sets;
 
@@ -152,6 +154,7 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     let orphans = if namespace_exists { sets::orphans(home, &bundle, &live).await? } else { HashMap::new() };
     let inspector = Inspector { agent, request, workload, home, namespace_exists, intent, live: &live, orphans };
 
+    inspector.check_pod_security().await?;
     let purpose = inspector.purpose();
     let parts = inspector.parts(purpose, adopting).await?;
     let mut findings = Findings { purpose, ..Findings::default() };

@@ -5,14 +5,11 @@ use ballast_core::{
     findings::ObjectFinding,
     id::{Digest, ObjectId},
     member::{
-        desired::{self, desired},
         diff::differences,
         disruption::Group,
         jobs,
         json::Object,
-        marks,
-        ownership::must_adopt,
-        secrets,
+        marks, secrets,
         snag::{ApiError, Snag},
         strategy,
         view::binding,
@@ -21,17 +18,13 @@ use ballast_core::{
 };
 use serde_json::Value;
 
-use super::{Inspector, Part};
+use super::{Inspector, Part, adoption::Takeover};
 use crate::cluster::{Namespace, Write};
 
 /// Every cluster has it. Dry runs go there while the workload's namespace does not exist.
-const STAND_IN: &str = "default";
+pub(super) const STAND_IN: &str = "default";
 
 impl Inspector<'_> {
-    pub(super) fn must_adopt(&self, id: &ObjectId, live: &Value) -> Result<bool, Snag> {
-        Ok(must_adopt(id, live, self.workload, self.request.policy.adopt)?)
-    }
-
     /// Dry-runs a create. Gives what would be stored, if the server got that far.
     ///
     /// With `replaces`, something that it stands in for is counted by quotas already.
@@ -86,9 +79,8 @@ impl Inspector<'_> {
         if self.namespace_exists || self.intent.bundle.manifests.is_empty() {
             return Ok(None);
         }
-        let (id, object) =
-            (ObjectId::core("Namespace", &self.workload.namespace), desired::namespace(&self.workload.namespace));
-        self.try_create(&id, &object, false).await?;
+        let id = ObjectId::core("Namespace", &self.workload.namespace);
+        let object = self.try_namespace(&id).await?;
         Ok(Some((id.clone(), Part { body: Some(Manifest::new(&object)?), ..changed(id, None, false) })))
     }
 
@@ -112,23 +104,24 @@ impl Inspector<'_> {
 
     pub(super) async fn object(&self, manifest: &Manifest) -> Result<Part, Snag> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
-        let object = desired(manifest, live, self.intent);
+        let mut object = self.desired(manifest, live);
         let mut part = match live {
             None => {
                 self.try_apply_new(id, &object, false).await?;
                 changed(id.clone(), None, false)
             }
             Some(live) => {
-                let adopt = self.must_adopt(id, live)?;
+                let notes = self.guard_handover(id, &mut object, live).into_iter().collect();
+                let Takeover { adopt, partial } = self.takeover(id, &object, live)?;
+                object = partial.unwrap_or(object);
                 let trial = strategy::trial(&object, live);
-                let mut applied =
-                    self.home.apply(id, trial.as_ref().unwrap_or(&object), marks::MANAGER, Write::DryRun).await?;
+                let mut applied = self.try_apply(id, trial.as_ref().unwrap_or(&object), live, adopt).await?;
                 trial.inspect(|_| applied.put(strategy::FIELD, object.at(strategy::FIELD).clone()));
                 let differences = differences(id, live, &applied);
-                if differences.is_empty() {
-                    Part::default()
+                if differences.is_empty() && !adopt {
+                    Part { notes, ..Part::default() }
                 } else {
-                    Part { differences, ..changed(id.clone(), Some(live), adopt) }
+                    Part { differences, notes, ..changed(id.clone(), Some(live), adopt) }
                 }
             }
         };
@@ -164,7 +157,7 @@ impl Inspector<'_> {
         let Some(finding) = jobs::due(manifest, journal.last_good.as_ref()).filter(|_| !done) else { return Ok(part) };
         let live = self.live.get(id);
         live.map(|live| self.must_adopt(id, live)).transpose()?;
-        let mut object = desired(manifest, None, self.intent);
+        let mut object = self.desired(manifest, None);
         object.annotate(marks::RUN, Digest::of_json(attempt).to_string());
         self.try_apply_new(id, &object, live.is_some()).await?;
         part.findings.jobs.push(finding);

@@ -8,13 +8,12 @@ use ballast_core::{
     id::ObjectId,
     member::{
         assess::{Evidence, Service, assess, live_replicas},
-        desired::desired,
         diff::{REQUESTED_SIZE, differences, immutable_fields, requested_size},
         disruption::{self, Group},
         json::Object,
         marks, needs, ownership,
         quota::Demand,
-        roll,
+        repeats, roll,
         snag::Snag,
         view::{Pods, Set, shared_labels},
     },
@@ -23,7 +22,7 @@ use ballast_core::{
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::{Inspector, Part};
+use super::{Inspector, Part, adoption::Takeover};
 use crate::cluster::{Namespace, Propagation, Write};
 
 /// Each replica costs requests and memory here, and no StatefulSet that works comes near it.
@@ -68,7 +67,7 @@ impl Inspector<'_> {
     pub(super) async fn set(&self, manifest: &Manifest, services: &[Service]) -> Result<Part, Snag> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
         let pods = self.pods_of(&id.name);
-        let mut object = desired(manifest, live, self.intent);
+        let mut object = self.desired(manifest, live);
         if object.at("/spec/replicas").is_null() {
             let remembered = self.request.journal.sizes.get(&id.name).copied();
             object.put("/spec/replicas", remembered.unwrap_or(1).max(live_replicas(None, &object, &pods)));
@@ -78,12 +77,18 @@ impl Inspector<'_> {
             return Err(FailureReason::InvalidSpec.because(message).on(id).at("spec.replicas").into());
         }
 
-        let adopt = live.map_or(Ok(false), |live| self.must_adopt(id, live))?;
+        let Takeover { adopt, partial } = live.map_or(Ok(Takeover::default()), |it| self.takeover(id, &object, it))?;
         let (mut change, next) = match live {
             None => {
                 (SetChange::Create, self.try_apply_new(id, &object, false).await?.unwrap_or_else(|| object.clone()))
             }
-            Some(live) => self.try_update(id, live, &object, adopt).await?,
+            Some(live) => match self.try_partial_update(id, live, partial, adopt).await? {
+                Some((partial, next)) => {
+                    object = partial;
+                    (SetChange::Update, next)
+                }
+                None => self.try_update(id, live, &object, adopt).await?,
+            },
         };
         let differences = live.map(|live| differences(id, live, &next)).unwrap_or_default();
         if change == SetChange::Update && !adopt && differences.iter().all(|it| it.field == "spec.replicas") {
@@ -134,6 +139,20 @@ impl Inspector<'_> {
         Ok(part)
     }
 
+    /// Gives `partial` back, with what the set would then be, if it can be applied. A new set would lack what it omits.
+    async fn try_partial_update(
+        &self,
+        id: &ObjectId,
+        live: &Value,
+        partial: Option<Value>,
+        adopt: bool,
+    ) -> Result<Option<(Value, Value)>, Snag> {
+        let Some(partial) = partial else { return Ok(None) };
+        let (change, mut next) = self.try_update(id, live, &partial, adopt).await?;
+        repeats::restore(&mut next, live);
+        Ok((change == SetChange::Update).then_some((partial, next)))
+    }
+
     /// Finds out how the live set can become `object`, and what it would then be.
     async fn try_update(
         &self,
@@ -151,7 +170,7 @@ impl Inspector<'_> {
             update.put("/spec/updateStrategy", live.at("/spec/updateStrategy").clone());
         }
         let requested = live.annotation(marks::RECREATED) != object.annotation(marks::RECREATED) && !adopt;
-        let refusal = match self.home.apply(id, &update, marks::MANAGER, Write::DryRun).await {
+        let refusal = match self.try_apply(id, &update, live, adopt).await {
             Ok(applied) if !adopt && !requested => return Ok((SetChange::Update, applied)),
             Ok(_) => None,
             Err(error) if error.code == 422 && error.is_invalid() => Some(error),

@@ -12,6 +12,8 @@ pub struct Bounds {
     pub namespaces: Vec<String>,
     pub allow_rbac: bool,
     pub allow_cluster_scoped: bool,
+    /// Pods may go beyond the `baseline` Pod Security level, where their namespace lets them.
+    pub allow_privileged: bool,
 }
 
 impl Bounds {

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use super::{
     configuration::Configuration,
     json::{Object, child},
-    marks, strategy,
+    marks, pod_security, repeats, strategy,
     view::own_strategy,
 };
 use crate::{
-    bundle::{Bundle, Manifest},
-    id::WorkloadKey,
+    bundle::{Bundle, KeepLive, Manifest},
+    id::{ObjectId, WorkloadKey},
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -26,11 +26,12 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
     let (id, mut object) = (manifest.id(), manifest.value());
     strip_server_fields(&mut object);
     if let Some(live) = live {
-        for kept in intent.bundle.keep_live.iter().filter(|kept| kept.covers(id)) {
-            object.put(&kept.path, live.at(&kept.path).clone());
-        }
+        keep_live(&mut object, id, live, &intent.bundle.keep_live);
     }
     mark_owned(&mut object, intent.workload);
+    // It grants a right, so no manifest may bring it.
+    object.annotate(pod_security::LAST_PRIVILEGED, Value::Null);
+    repeats::fold(&mut object);
     if id.is_stateful_set() || id.is("apps", "Deployment") {
         // To leave the count out, having once owned it, would reset it to 1.
         if let Some(live) = live.filter(|_| object.at("/spec/replicas").is_null()) {
@@ -52,6 +53,12 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
     object
 }
 
+pub fn keep_live(object: &mut Value, id: &ObjectId, live: &Value, fields: &[KeepLive]) {
+    for kept in fields.iter().filter(|kept| kept.covers(id)) {
+        object.put(&kept.path, live.at(&kept.path).clone());
+    }
+}
+
 pub fn mark_owned(object: &mut Value, workload: &WorkloadKey) {
     object.put(&child("/metadata/labels", marks::WORKLOAD), &*workload.name);
     object.put(&child("/metadata/labels", marks::NAMESPACE), &*workload.namespace);
@@ -71,6 +78,7 @@ pub fn snapshot(live: &Value) -> Value {
     strip_server_fields(&mut object);
     object.annotate("kubectl.kubernetes.io/last-applied-configuration", Value::Null);
     object.annotate(marks::HOLD, Value::Null);
+    repeats::fold(&mut object);
     if live["kind"] == "StatefulSet" {
         object.put("/spec/updateStrategy", own_strategy(live));
     }
@@ -86,6 +94,5 @@ pub fn strip_server_fields(object: &mut Value) {
 }
 
 pub fn namespace(name: &str) -> Value {
-    let labels = json!({"pod-security.kubernetes.io/enforce": "baseline"});
-    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }

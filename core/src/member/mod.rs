@@ -2,7 +2,7 @@
 //!
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
 //! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`],
-//!   [`needs`], [`quota`], [`disruption`], [`strategy`].
+//!   [`needs`], [`quota`], [`disruption`], [`strategy`], [`pod_security`], [`repeats`], [`malformed`].
 //! - Starting and ending a change: [`preflight`], [`permit`], [`journal`]; and reporting on it: [`standing`].
 //! - Running one: [`cursor`], [`roll`], [`health`], [`recreate`], [`growth`], [`jobs`].
 
@@ -18,13 +18,16 @@ pub mod health;
 pub mod jobs;
 pub mod journal;
 pub mod json;
+pub mod malformed;
 pub mod marks;
 pub mod needs;
 pub mod ownership;
 pub mod permit;
+pub mod pod_security;
 pub mod preflight;
 pub mod quota;
 pub mod recreate;
+pub mod repeats;
 pub mod roll;
 pub mod secrets;
 pub mod snag;

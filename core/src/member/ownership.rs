@@ -3,14 +3,16 @@
 use serde_json::{Value, json};
 
 use super::{
+    bounds::holds_data,
     desired::mark_owned,
     json::{Object, child},
-    marks,
+    marks, repeats,
     view::own_strategy,
 };
 use crate::{
     id::{ObjectId, WorkloadKey},
     outcome::{Failure, FailureReason},
+    spec::update_strategy,
 };
 
 /// The field managers of tools that install whole manifests. What they own, Ballast's manifests replace.
@@ -25,9 +27,12 @@ const INSTALLERS: &[&str] = &[
     "kubectl-create",
     "kubectl-replace",
     "kustomize-controller",
+    repeats::MANAGER,
 ];
 
 const HELM_KEEP: (&str, &str) = ("helm.sh/resource-policy", "keep");
+const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub fn owner(object: &Value) -> Option<WorkloadKey> {
     Some(WorkloadKey::new(object.label(marks::NAMESPACE)?, object.label(marks::WORKLOAD)?))
@@ -60,7 +65,7 @@ pub fn adoption(live: &Value, workload: &WorkloadKey) -> Value {
         patch.annotate(key, *value);
     }
     // The agent's chart refuses to delete what has this annotation. The other kinds can be made again.
-    if live["kind"] == "StatefulSet" || live["kind"] == "Secret" {
+    if live["kind"] == "StatefulSet" || is_data(live) {
         patch.annotate(marks::HANDOVER, tools.first().map(|tool| tool.handover.as_str()));
     }
     if live["kind"] == "StatefulSet" {
@@ -69,14 +74,46 @@ pub fn adoption(live: &Value, workload: &WorkloadKey) -> Value {
     }
     if live["kind"] != "Secret" {
         // A field that an earlier installer still owned would stay live when a manifest dropped it.
-        let mut managers: Vec<Value> = managers(live).filter(|entry| !is_installer(entry)).cloned().collect();
-        managers.push(json!({
-            "manager": marks::MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"],
-            "fieldsType": "FieldsV1", "fieldsV1": installed_fields(live),
-        }));
+        let mut managers: Vec<Value> = other_managers(live).cloned().collect();
+        let mut give = |manager: &str, fields: Value| {
+            managers.push(json!({
+                "manager": manager, "operation": "Apply", "apiVersion": live["apiVersion"],
+                "fieldsType": "FieldsV1", "fieldsV1": fields,
+            }));
+        };
+        give(marks::MANAGER, installed_fields(live));
+        if let Some(fields) = repeats::fields_to_hold(live).filter(|_| owner(live).is_none()) {
+            give(repeats::MANAGER, fields);
+        }
         patch.put("/metadata/managedFields", managers);
     }
     patch
+}
+
+/// A merge patch that does to the object about what adopting it and then applying `object` would.
+///
+/// A dry run of the apply alone keeps the installer's fields, and so may be refused for a mixture that will never be
+/// stored, such as a probe with two handlers.
+pub fn trial_of_adoption(object: &Value, live: &Value) -> Value {
+    let mut patch = object.clone();
+    remove_installed(&mut patch, live, &installed_fields(live), &fields(other_managers(live)));
+    patch
+}
+
+fn remove_installed(patch: &mut Value, live: &Value, installed: &Value, others: &Value) {
+    // A merge patch replaces a list, with whatever its items had.
+    let Some(patch) = patch.as_object_mut() else { return };
+    // A map that is listed without its fields is owned as a whole.
+    let is_whole = *installed == json!({});
+    for (key, value) in live.entries("") {
+        let field = format!("f:{key}");
+        let Some(installed) = (if is_whole { Some(installed) } else { installed.get(&field) }) else { continue };
+        match patch.get_mut(key) {
+            Some(wanted) => remove_installed(wanted, value, installed, &others[&field]),
+            None if others[&field].is_null() => drop(patch.insert(key.clone(), Value::Null)),
+            None => {}
+        }
+    }
 }
 
 /// A merge patch that hands the object back. A set with stale pods stays `OnDelete`, or Kubernetes would roll it.
@@ -84,7 +121,8 @@ pub fn release(live: &Value, workload: &WorkloadKey, has_stale_pods: bool) -> Va
     let mut patch = json!({"metadata": {"labels": {marks::WORKLOAD: null, marks::NAMESPACE: null}}});
     patch.annotate(marks::RELEASED_BY, workload.to_string());
     patch["metadata"]["annotations"][marks::HANDOVER] = Value::Null;
-    if live["kind"] == "StatefulSet" && !has_stale_pods {
+    // A strategy that Kubernetes would refuse must not keep the set from leaving.
+    if live["kind"] == "StatefulSet" && !has_stale_pods && update_strategy::check(&own_strategy(live), "").is_ok() {
         patch.put("/spec/updateStrategy", own_strategy(live));
     }
     patch
@@ -92,7 +130,7 @@ pub fn release(live: &Value, workload: &WorkloadKey, has_stale_pods: bool) -> Va
 
 /// The labels and annotations of a set and its pod template that came from no manifest, as a partial object.
 pub fn foreign_metadata(live: &Value) -> Value {
-    let (installed, others) = (installed_fields(live), fields(managers(live).filter(|entry| !is_installer(entry))));
+    let (installed, others) = (installed_fields(live), fields(other_managers(live)));
     let mut foreign = json!({});
     for map in [
         "/metadata/labels",
@@ -126,19 +164,62 @@ pub fn handover(live: &Value, adopting: bool) -> Option<String> {
     let foreseen = || tools(live).into_iter().next().filter(|_| adopting).map(|tool| tool.handover);
     let step = live.annotation(marks::HANDOVER).map(String::from).or_else(foreseen)?;
     Some(format!(
-        "StatefulSet/{}: {step}; then remove the annotation {} from it and its Secrets",
+        "StatefulSet/{}: {step}; then remove the annotation {} from it, and from the workload's Secrets and claims",
         live.name(),
         marks::HANDOVER
     ))
+}
+
+/// The step of a set's hand-over that is still due, if this object was adopted from Helm too and lacks the mark.
+pub fn missing_handover<'a>(live: &Value, mut sets: impl Iterator<Item = &'a Value>) -> Option<&'a str> {
+    let (keep, _) = HELM_KEEP;
+    let is_from_helm = is_patched(live, "/metadata") && live.annotation(keep).is_some();
+    let is_unguarded = is_from_helm && live.annotation(marks::HANDOVER).is_none();
+    sets.find_map(|set| set.annotation(marks::HANDOVER)).filter(|_| is_unguarded)
+}
+
+fn is_data(live: &Value) -> bool {
+    let [api_version, kind] = ["/apiVersion", "/kind"].map(|field| live.text(field).unwrap_or_default());
+    holds_data(&ObjectId::new(api_version, kind, live.name()))
 }
 
 fn managers(live: &Value) -> impl Iterator<Item = &Value> {
     live.items("/metadata/managedFields").iter()
 }
 
-fn is_installer(entry: &Value) -> bool {
+fn other_managers(live: &Value) -> impl Iterator<Item = &Value> {
+    managers(live).filter(|entry| !is_installer(live, entry))
+}
+
+fn is_installer(live: &Value, entry: &Value) -> bool {
+    let is_embedding = || embedding_programs(live).any(|name| name == program(entry));
+    entry["subresource"].is_null() && (is_known_installer(entry) || is_embedding())
+}
+
+fn is_known_installer(entry: &Value) -> bool {
+    entry.text("/manager").is_some_and(|manager| manager == marks::MANAGER || INSTALLERS.contains(&manager))
+}
+
+/// A manager's name without the version that may follow it, as in `terraform-provider-helm_v2.17.0_x5`.
+fn program(entry: &Value) -> &str {
     let manager = entry.text("/manager").unwrap_or_default();
-    entry["subresource"].is_null() && (manager == marks::MANAGER || INSTALLERS.contains(&manager))
+    manager.split_once("_v").map_or(manager, |(program, _)| program)
+}
+
+/// Helm and kubectl, as libraries, write under the name of the program that they are in. Such a program is known by
+/// having written their annotation together with the object's contents.
+fn embedding_programs(live: &Value) -> impl Iterator<Item = &str> {
+    let embeds = |entry: &&Value| {
+        let annotations = entry.at("/fieldsV1/f:metadata/f:annotations");
+        let marked = [HELM_RELEASE, LAST_APPLIED].iter().any(|key| annotations.get(format!("f:{key}")).is_some());
+        marked && !is_known_installer(entry) && entry.entries("/fieldsV1").any(|(field, _)| field != "f:metadata")
+    };
+    managers(live).filter(embeds).map(program)
+}
+
+/// Whether such a program still owns fields of an object, which no manifest can drop until it is adopted again.
+pub fn has_embedding_program(live: &Value) -> bool {
+    live["kind"] != "Secret" && embedding_programs(live).next().is_some()
 }
 
 pub fn has_keeper(live: &Value) -> bool {
@@ -152,7 +233,7 @@ pub fn is_patched(live: &Value, pointer: &str) -> bool {
 }
 
 fn installed_fields(live: &Value) -> Value {
-    fields(managers(live).filter(|entry| is_installer(entry)))
+    fields(managers(live).filter(|entry| is_installer(live, entry)))
 }
 
 fn fields<'a>(entries: impl Iterator<Item = &'a Value>) -> Value {
@@ -205,7 +286,7 @@ fn tools(live: &Value) -> Vec<Tool> {
             ),
         });
     }
-    if let Some(release) = live.annotation("meta.helm.sh/release-name") {
+    if let Some(release) = live.annotation(HELM_RELEASE) {
         // Uninstalling goes by Helm's stored copy of the manifests, where no annotation of ours can reach.
         let namespace = live.annotation("meta.helm.sh/release-namespace").unwrap_or("default");
         tools.push(Tool {

@@ -112,6 +112,18 @@ impl ApiError {
         self.refusal().is_some_and(|failure| failure.reason == FailureReason::InvalidSpec)
     }
 
+    /// Whether the server has too much to do. A disruption budget and a webhook say "not now" with the same code.
+    pub fn is_overloaded(&self) -> bool {
+        self.code == 429 && !self.is_disruption_refused()
+    }
+
+    /// Webhooks that guard pods answer an eviction as budgets do, but name no cause.
+    fn is_disruption_refused(&self) -> bool {
+        let by_webhook =
+            self.code == 429 && self.object.starts_with("Pod/") && self.message.contains("denied the request");
+        by_webhook || self.has_cause("DisruptionBudget")
+    }
+
     fn has_cause(&self, reason: &str) -> bool {
         self.causes.iter().any(|cause| cause.reason == reason)
     }
@@ -127,7 +139,9 @@ impl ApiError {
             403 if says("in API group") || says("attempting to grant RBAC") => FailureReason::Forbidden,
             403 => FailureReason::AdmissionDenied,
             400 | 405 | 413 | 415 | 422 => FailureReason::InvalidSpec,
-            500 if says("failed to create typed patch object") => FailureReason::InvalidSpec,
+            500 if says("failed to create typed patch object") || says("failed to convert new object") => {
+                FailureReason::InvalidSpec
+            }
             500 if says("more than one PodDisruptionBudget") => FailureReason::UnsafeChange,
             _ => return None,
         };
@@ -146,15 +160,16 @@ impl ApiError {
         if let Some((_, rest)) = self.message.split_once("unknown field \"") {
             return rest.split('"').next();
         }
-        self.message.split_once(": field not declared in schema")?.0.rsplit_once(" .").map(|(_, field)| field)
+        let (_, complaints) = self.message.split_once("failed to create typed patch object")?;
+        Some(complaints.split_once(" .")?.1.split_once(": ")?.0)
     }
 }
 
 impl From<ApiError> for Snag {
     fn from(error: ApiError) -> Self {
         let wait = |reason: WaitReason, message: &str| reason.because(message).on(&error.object).with_backoff();
-        if error.has_cause("DisruptionBudget") {
-            wait(WaitReason::DisruptionBudget, &error.causes[0].message)
+        if error.is_disruption_refused() {
+            wait(WaitReason::DisruptionBudget, error.causes.first().map_or(&error.message, |cause| &cause.message))
         } else if error.has_cause("NamespaceTerminating") {
             wait(WaitReason::Terminating, &error.message)
         } else if let Some(failure) = error.refusal() {

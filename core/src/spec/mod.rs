@@ -3,13 +3,14 @@
 //! - `workload`, `budget`, `control`: the specs of the four kinds.
 //! - `status`: their statuses.
 //! - `units`: durations and limits.
-//! - `validate` and `contents`: the checks that a schema cannot make.
+//! - `validate`, `contents` and `update_strategy`: the checks that a schema cannot make.
 
 mod budget;
 mod contents;
 mod control;
 mod status;
 mod units;
+pub(crate) mod update_strategy;
 mod validate;
 mod workload;
 

@@ -32,7 +32,28 @@ fn each_mistake_is_refused_with_its_field() {
     let with = |kind: &str, metadata: Value| json!({"manifests": [set(), {"apiVersion": "v1", "kind": kind, "metadata": metadata}]});
     let stage = json!({"name": "a", "clusters": {}});
     let deep = (0..MAX_NESTING).fold(json!({}), |inner, _| json!({"a": inner}));
+    let set_with = |field: &str, value: Value| {
+        let mut set = set();
+        set["spec"][field] = value;
+        json!({"manifests": [set]})
+    };
+    let strategy = |strategy: Value| set_with("updateStrategy", strategy);
+    let rolling = |settings: Value| strategy(json!({"rollingUpdate": settings}));
     let cases = [
+        (strategy(json!({"type": "Ondelete"})), "spec.manifests[0].spec.updateStrategy.type", "OnDelete"),
+        (strategy(json!({"type": "Recreate"})), "spec.manifests[0].spec.updateStrategy.type", "OnDelete"),
+        (strategy(json!("OnDelete")), "spec.manifests[0].spec.updateStrategy", "invalid type"),
+        (strategy(json!({"typ": "OnDelete"})), "spec.manifests[0].spec.updateStrategy.typ", "unknown field"),
+        (
+            strategy(json!({"type": "OnDelete", "rollingUpdate": {}})),
+            "spec.manifests[0].spec.updateStrategy.rollingUpdate",
+            "RollingUpdate",
+        ),
+        (rolling(json!({"partition": 1})), "spec.manifests[0].spec.updateStrategy.rollingUpdate.partition", "canary"),
+        (rolling(json!({"partition": "2"})), "spec.manifests[0].spec.updateStrategy.rollingUpdate.partition", "type"),
+        (set_with("replicas", json!(1u64 << 32)), "spec.manifests[0].spec.replicas", "too large"),
+        (json!({"clusters": {"matchLabels": {"site": null}}}), "spec.clusters.matchLabels.site", "null"),
+        (json!({"clusters": {"matchLabels": null}}), "spec.clusters.matchLabels", "null"),
         (json!({"clusters": {"matchLabel": {}}}), "spec.clusters.matchLabel", "unknown field"),
         (json!({"clusters": {"matchLabels": {"a b": "c"}}}), "spec.clusters.matchLabels", "key"),
         (json!({"manifests": [set(), set()]}), "spec.manifests", "twice"),

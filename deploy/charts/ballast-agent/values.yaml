@@ -9,7 +9,7 @@ controller: ""
 # Confines the agent to these namespaces, with Roles in place of a ClusterRole. They must exist.
 namespaces: []
 
-# An admission policy refuses to delete adopted StatefulSets and Secrets until their hand-over is finished.
+# An admission policy refuses to delete adopted StatefulSets, and all that holds data, until their hand-over is finished.
 guardHandover: true
 
 # The most workloads that are changed at once in this cluster.
@@ -20,6 +20,9 @@ allow:
   exec: false
   # Workloads may bring roles and bindings. Kubernetes lets the agent hand out only rights that it has; see extraRules.
   rbac: false
+  # Pods may go beyond the baseline Pod Security level, and so take their nodes over. To allow that in one namespace
+  # only, label it pod-security.kubernetes.io/enforce=privileged instead.
+  privileged: false
   # More namespaced kinds that workloads may bring:
   #   - {apiGroup: monitoring.coreos.com, resources: [servicemonitors]}
   kinds: []

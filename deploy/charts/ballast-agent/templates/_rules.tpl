@@ -39,6 +39,13 @@
 - apiGroups: [""]
   resources: [resourcequotas]
   verbs: [list]
+{{- with .Values.namespaces }}
+# For its Pod Security level. A Role can give this for its own namespace.
+- apiGroups: [""]
+  resources: [namespaces]
+  resourceNames: {{ toJson . }}
+  verbs: [get]
+{{- end }}
 {{- if .Values.allow.exec }}
 # A command over a WebSocket starts with a GET, and newer API servers ask for create as well.
 - apiGroups: [""]

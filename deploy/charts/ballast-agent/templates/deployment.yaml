@@ -31,6 +31,9 @@ spec:
             {{- if .Values.allow.rbac }}
             - --allow-rbac
             {{- end }}
+            {{- if .Values.allow.privileged }}
+            - --allow-privileged
+            {{- end }}
             {{- if .Values.allow.clusterScopedKinds }}
             - --allow-cluster-scoped
             {{- end }}

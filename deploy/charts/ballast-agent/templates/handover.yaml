@@ -17,8 +17,8 @@ spec:
     objectSelector:
       matchExpressions: [{key: ballast.dev/workload, operator: Exists}]
     resourceRules:
-      - {apiGroups: [apps], apiVersions: [v1], operations: [DELETE], resources: [statefulsets]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [secrets]}
+      # The agent marks sets, and every kind that may hold data.
+      - {apiGroups: ["*"], apiVersions: ["*"], operations: [DELETE], resources: ["*"]}
   matchConditions:
     # An agent deletes a set to recreate it.
     - name: by-someone-else
@@ -26,7 +26,7 @@ spec:
   validations:
     - expression: >-
         !has(oldObject.metadata.annotations) || !("ballast.dev/handover" in oldObject.metadata.annotations) ||
-        namespaceObject.status.phase == "Terminating"
+        (namespaceObject != null && namespaceObject.status.phase == "Terminating")
       message: Ballast has adopted it. To delete it all the same, first remove its annotation ballast.dev/handover
 ---
 apiVersion: admissionregistration.k8s.io/v1
