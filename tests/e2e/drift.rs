@@ -63,6 +63,23 @@ async fn what_is_added_by_hand_to_other_objects_is_undone_and_what_controllers_a
 }
 
 #[tokio::test]
+async fn an_edit_by_hand_that_an_apply_could_not_merge_with_is_undone_too() {
+    let case = Case::one("edited-by-hand").await;
+    let (member, probe) = (case.member("a"), format!("{CONTAINER}/readinessProbe"));
+    let db = Workload::db().replicas(1).sets(&probe, json!({"tcpSocket": {"port": 5432}}));
+    case.roll_out(&db.edit("Service", "db", "/spec/ports/0/name", "sql")).await;
+    let witness = case.witness().await;
+    let ports = json!([{"name": "sql", "port": 5433}, {"$patch": "replace"}]);
+    member.patch_as("kubectl-edit", "Service", "db", json!({"spec": {"ports": ports}})).await;
+    let container = json!({"name": "db", "readinessProbe": {"tcpSocket": null, "exec": {"command": ["true"]}}});
+    let edit = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
+    member.patch_as("kubectl-edit", "StatefulSet", "db", edit).await;
+    undone(&case, "StatefulSet", "db", &format!("{probe}/exec")).await;
+    assert_eq!(member.get("Service", "db").await["spec"]["ports"][0]["port"], 5432);
+    witness.timeline().await.assert_undisturbed();
+}
+
+#[tokio::test]
 async fn a_deployment_that_is_down_is_not_ready_and_uses_up_no_budget() {
     let case = Case::in_members("proxy-down", &["a", "b"]).await;
     let limits = json!({"namespaces": [case.namespace], "maxUnavailable": 1});

@@ -27,6 +27,7 @@ impl Objects {
             "Namespace" | "FleetCluster" | "FleetBudget" | "ClusterRole" | "ClusterRoleBinding" => {
                 Api::all_with(self.client.clone(), &resource)
             }
+            _ if kind.starts_with("ValidatingAdmission") => Api::all_with(self.client.clone(), &resource),
             _ => Api::namespaced_with(self.client.clone(), &self.namespace, &resource),
         }
     }
@@ -56,6 +57,13 @@ impl Objects {
 
     pub async fn apply(&self, object: &Value) -> Value {
         self.try_apply(object).await.unwrap()
+    }
+
+    /// A dry run.
+    pub async fn try_create(&self, object: &Value) -> kube::Result<()> {
+        let options = PostParams { dry_run: true, ..PostParams::default() };
+        let api = self.api(object["kind"].as_str().unwrap());
+        api.create(&options, &serde_json::from_value(object.clone()).unwrap()).await.map(drop)
     }
 
     /// As this field manager would, such as `helm`.
@@ -102,10 +110,12 @@ impl Objects {
 pub fn api_version(kind: &str) -> &'static str {
     match kind {
         "StatefulSet" | "Deployment" | "ControllerRevision" => "apps/v1",
-        "Job" => "batch/v1",
+        "Job" | "CronJob" => "batch/v1",
+        "NetworkPolicy" => "networking.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "PodDisruptionBudget" => "policy/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "rbac.authorization.k8s.io/v1",
+        _ if kind.starts_with("ValidatingAdmission") => "admissionregistration.k8s.io/v1",
         _ if kind.starts_with("Fleet") => "ballast.dev/v1alpha1",
         _ => "v1",
     }

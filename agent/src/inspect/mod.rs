@@ -1,10 +1,12 @@
 //! Holds a revision against the cluster, with reads and dry runs alone.
 
+mod adoption;
 mod claims;
 mod dropped;
 mod limits;
 mod objects;
 mod part;
+mod pod_security;
 mod pods;
 mod services;
 mod sets;
@@ -240,6 +242,7 @@ fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, journal: &Journal) ->
 impl Inspector<'_> {
     /// Looks at each object, and then at what they come to together.
     async fn inspect(&self, adopting: bool) -> Result<Inspection, Snag> {
+        self.check_pod_security().await?;
         let is_starting = matches!(self.request.aim, Aim::Run(_)) && !self.has_begun();
         if is_starting {
             self.check_no_job_runs().await?;
