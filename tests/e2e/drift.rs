@@ -111,3 +111,55 @@ async fn a_status_that_was_meant_for_an_earlier_set_is_not_believed() {
     case.roll_out(&Workload::db().replicas(1).image("2")).await;
     assert_eq!(case.tags("a").await, ["2"]);
 }
+
+#[tokio::test]
+async fn a_recreated_set_is_not_ready_on_the_word_of_the_old_sets_status() {
+    let runs = [1, 3].map(async |generation| {
+        let case = Case::one(&format!("old-status-{generation}")).await;
+        let (member, db) = (case.member("a"), Workload::db().replicas(1));
+        case.roll_out(&db).await;
+        let old = member.get("StatefulSet", "db").await["status"]["updateRevision"].clone();
+        let stale = json!([
+            {"op": "add", "path": "/status/observedGeneration", "value": generation},
+            {"op": "add", "path": "/status/updateRevision", "value": old},
+        ]);
+        let webhook =
+            Webhook::mutate(case.cluster("a"), &case.namespace, "statefulsets/status", move |_| stale.clone());
+        let webhook = webhook.await.unwrap();
+        case.apply(&db.image("2").sets(CLAIM_LABEL, "daily")).await;
+        let is_new = async || member.find("StatefulSet", "db").await.filter(|set| set.text(IMAGE) == Some("db:2"));
+        case.until("the new set", is_new).await;
+        calm().await;
+        assert_eq!(case.status("db").await.unwrap().clusters.ready, 0);
+
+        webhook.remove().await.unwrap();
+        member.annotate("StatefulSet", "db", "looked-at", "again").await;
+        case.ready("db").await;
+        assert_eq!(case.tags("a").await, ["2"]);
+    });
+    futures::future::join_all(runs).await;
+}
+
+#[tokio::test]
+async fn a_difference_from_before_an_upgrade_is_reported_and_left_to_the_next_revision() {
+    let case = Private::one("inexact").await;
+    let (member, db) = (case.member("a"), Workload::db().replicas(1));
+    case.roll_out(&db).await;
+    case.a().agent.process().kill().unwrap();
+    // What the first release left: a pod that runs an addition, and a journal that does not say otherwise.
+    member.patch_as("kubectl-set", "StatefulSet", "db", added_variable("db")).await;
+    member.delete("Pod", "db-0").await;
+    let runs_it = async || member.find("Pod", "db-0").await.filter(|it| !it["spec"]["containers"][0]["env"].is_null());
+    case.until("the pod to run the addition", runs_it).await;
+    case.tags_become("a", &["1"]).await;
+    case.edit_journal("a", |journal| journal.put("/lastGood/exact", Value::Null)).await;
+
+    let witness = case.witness().await;
+    case.a().agent.restart().unwrap();
+    let notes_it = async || case.ballast(&["status", "db"]).await.contains("the next revision removes").then_some(());
+    case.until("a note", notes_it).await;
+    case.ready("db").await;
+    witness.assert_untouched().await;
+    case.roll_out(&db.with(config_map("next", "1"))).await;
+    assert!(runs_it().await.is_none());
+}

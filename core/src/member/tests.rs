@@ -1,5 +1,9 @@
 //! The pod gate is tried on random sets against a small model of Kubernetes' controller; the rest by example.
 
+mod new_pods;
+mod volumes;
+mod whole;
+
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
@@ -18,7 +22,7 @@ use super::{
     roll::{self, GRACE, Move, Rules},
     snag::{ApiCause, ApiError, Recheck, Snag},
     standing::Standing,
-    view::{Pod, Running, Set},
+    view::{Pod, Pods, Running, Set},
 };
 use crate::{
     bundle::{Bundle, Manifest},
@@ -387,21 +391,23 @@ fn a_down_pod_is_looked_at_again_though_a_higher_one_has_yet_to_be_scaled_away()
 fn a_set_starts_a_pod_for_each_gap_among_those_that_it_finds() {
     let next = json!({"metadata": {"name": "db"}, "spec": {"replicas": 1}});
     let pods = [(1, pod(&Set::of(&next), 1, true, true).into())].into();
-    let (live, next, change) = (None, &next, SetChange::Create);
-    let evidence = Evidence {
-        live,
+    assert!(assess(&creating(&next, &pods)).unwrap().starts_pods);
+}
+
+fn creating<'a>(next: &'a Value, pods: &'a Pods) -> Evidence<'a> {
+    Evidence {
+        live: None,
         next,
-        change,
+        change: SetChange::Create,
         adopt: false,
-        pods: &pods,
+        pods,
         claims: None,
         catch_up: true,
         cannot_grow: &[],
         rollback: false,
         services: &[],
         shard_label: None,
-    };
-    assert!(assess(&evidence).unwrap().starts_pods);
+    }
 }
 
 #[test]

@@ -5,9 +5,11 @@ use std::{ops::Deref, sync::Arc};
 
 use ballast_cli::sandbox::{Daemon, Launch, NAMESPACE, Sandbox};
 use ballast_lab::{ApiProxy, ClusterSpec, LinkProxy};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::{read::GzDecoder, write::GzEncoder};
 
 use super::{
-    Case, MEMBERS, Objects,
+    Case, MEMBERS, Object, Objects, Value,
     fleet::{cluster, fleet, lab},
     json,
     rights::grant,
@@ -113,7 +115,20 @@ impl Private {
         self.members.iter().find(|member| member.name == format!("{}-{cluster}", self.namespace)).unwrap()
     }
 
-    pub async fn label(&self, cluster: &str, key: &str, value: impl Into<super::Value>) {
+    /// Rewrites the one journal that the agent in this cluster has.
+    pub async fn edit_journal(&self, cluster: &str, edit: impl FnOnce(&mut Value)) {
+        const FIELD: &str = "/data/record.json.gz";
+        let home = Objects::new(self.cluster(cluster), &format!("{}-agent", self.namespace));
+        let secret = home.list("Secret").await.into_iter().find(|it| it.name().contains("journal")).unwrap();
+        let packed = BASE64_STANDARD.decode(secret.text(FIELD).unwrap()).unwrap();
+        let mut journal = serde_json::from_reader(GzDecoder::new(&packed[..])).unwrap();
+        edit(&mut journal);
+        let mut packer = GzEncoder::new(Vec::new(), Default::default());
+        serde_json::to_writer(&mut packer, &journal).unwrap();
+        home.set("Secret", secret.name(), FIELD, BASE64_STANDARD.encode(packer.finish().unwrap())).await;
+    }
+
+    pub async fn label(&self, cluster: &str, key: &str, value: impl Into<Value>) {
         self.hub.set("FleetCluster", &self.member_in(cluster).name, &format!("/metadata/labels/{key}"), value).await;
     }
 }
