@@ -107,8 +107,12 @@ impl Hub {
     ) -> Result<Result<Vec<ClusterPreview>, Failure>, NotLeading> {
         let (key, spec) = (workload.key(), workload.checked_spec());
         let term = self.term()?;
+        let proposer = match term.ask(move |leader| leader.settled().propose(&key, &spec?, secrets)).await? {
+            Ok(proposer) => proposer,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let proposals = tokio::task::spawn_blocking(|| proposer.render()).await.map_err(|_| NotLeading)?;
         let asked = term.ask(move |leader| {
-            let proposals = leader.settled().propose(&key, &spec?, secrets)?;
             let ask = |Proposal { cluster, stage, assignment }| {
                 let (reply, answer) = oneshot::channel();
                 match (assignment, leader.outbox(&cluster)) {
@@ -122,11 +126,8 @@ impl Hub {
                     ClusterPreview { cluster, stage, preview }
                 }
             };
-            Ok(proposals.into_iter().map(ask).collect::<Vec<_>>())
+            proposals.into_iter().map(ask).collect::<Vec<_>>()
         });
-        Ok(match asked.await? {
-            Ok(answers) => Ok(join_all(answers).await),
-            Err(failure) => Err(failure),
-        })
+        Ok(Ok(join_all(asked.await?).await))
     }
 }

@@ -114,6 +114,8 @@ pub struct Difference {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hold {
     Changing,
+    /// In mid-change, and waiting for a person or for pods that are not its own. It uses none of its agent's capacity.
+    Parked,
     /// Failed and being rolled back, or left as it failed. It may take the newest revision at once.
     Degraded,
     /// Its journal was lost, perhaps in mid-change. It counts as degraded.

@@ -138,6 +138,14 @@ reasons! {
     }
 }
 
+impl WaitReason {
+    /// Whether nothing that Ballast does can end it.
+    pub fn depends_on_others(self) -> bool {
+        use WaitReason::*;
+        matches!(self, Approval | Paused | Held | ManualRestart | PeerUnready | DisruptionBudget | DependencyMissing)
+    }
+}
+
 /// A typed reason, with the object and field that it concerns. Those are empty where there is none.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cause<Reason> {

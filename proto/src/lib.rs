@@ -30,6 +30,9 @@ pub const PROTOCOL: u32 = 1;
 /// The largest message, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
+/// The largest report that the hub takes.
+pub const MAX_REPORT_BYTES: usize = 1 << 20;
+
 /// How long a link may be silent before it is pinged.
 pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 

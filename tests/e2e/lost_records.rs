@@ -116,6 +116,35 @@ async fn a_journal_from_a_backup_frees_no_permit() {
 }
 
 #[tokio::test]
+async fn a_change_that_succeeds_while_its_journal_is_lost_goes_on_by_itself() {
+    let case = Private::new("journal-late", &["a", "b"], |launch| launch).await;
+    let db = Workload::db().replicas(1);
+    case.roll_out(&db).await;
+    let witness = case.witness().await;
+    case.apply(&db.held_back()).await;
+    let first = witness.first_stop().await;
+    let agent = &case.member_in(&first).agent;
+    agent.process().kill().unwrap();
+    home(&case, &first).delete("Secret", journal(&case, &first, "db").await.name()).await;
+    agent.restart().unwrap();
+    case.reports("JournalLost").await;
+    case.member(&first).annotate("Pod", "db-0", simulator::READY, "true").await;
+    case.tags_become(if first == "a" { "b" } else { "a" }, &["starting!"]).await;
+    witness.timeline().await.assert_safe();
+}
+
+#[tokio::test]
+async fn a_journal_that_is_damaged_under_a_running_agent_is_written_again() {
+    let case = Private::one("journal-mended").await;
+    let db = Workload::db().replicas(1);
+    case.roll_out(&db).await;
+    let name = journal(&case, "a", "db").await.name().to_owned();
+    home(&case, "a").set("Secret", &name, "/data/record.json.gz", "Z2FyYmFnZQ==").await;
+    case.apply(&db.image("unpullable")).await;
+    assert_contains(&case.reports("ImagePullFailed").await.message, "the last good revision is back");
+}
+
+#[tokio::test]
 async fn a_damaged_journal_holds_up_its_own_workload_alone_until_it_is_deleted() {
     let case = Private::new("journal-damaged", &["a", "b"], |launch| launch).await;
     let (db, cache) = (Workload::db().replicas(1), Workload::of("cache", [stateful_set("cache")]).replicas(1));

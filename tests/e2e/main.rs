@@ -17,6 +17,7 @@ mod link;
 mod lost_records;
 mod manual;
 mod model;
+mod neighbours;
 mod operators;
 mod plans;
 mod preflight;

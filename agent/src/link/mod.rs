@@ -3,6 +3,7 @@
 //! Nothing that the agent does depends on the stream being up, except beginning a change. On each new stream it says
 //! again all that it knows, and the hub does likewise, so nothing that was lost with the last one matters.
 
+mod batches;
 mod identity;
 mod preview;
 
@@ -122,10 +123,12 @@ async fn report(agent: &Agent, up: &mpsc::Sender<FromAgent>) -> Result<()> {
     let mut synced = false;
     loop {
         let room = up.reserve().await?;
-        let reports: Vec<wire::Report> =
-            agent.targets.take_unsent(REPORTS_PER_MESSAGE).iter().map(Into::into).collect();
-        if !reports.is_empty() {
-            room.send(Up::Reports(wire::Reports { reports }).into());
+        let mut batches = batches::batches(agent.targets.take_unsent(REPORTS_PER_MESSAGE)).into_iter();
+        if let Some(first) = batches.next() {
+            room.send(Up::Reports(first).into());
+            for batch in batches {
+                up.send(Up::Reports(batch).into()).await?;
+            }
         } else if !std::mem::replace(&mut synced, true) {
             room.send(Up::Synced(wire::Synced {}).into());
         } else {

@@ -134,7 +134,7 @@ impl Target {
             journal: &mut self.journal,
             change: &change,
             run: &mut run,
-            brake: change.brake(),
+            brake: change.brake().or_else(|| self.slot.brake().filter(|_| !change.is_rolling_back())),
             alarm: truce.as_ref().map(|(until, _)| *until),
             truce: truce.map(|(_, wait)| wait),
             now,

@@ -9,13 +9,14 @@ mod change;
 mod pacing;
 mod preflight;
 mod registry;
+mod slot;
 mod unfinished;
 
 use std::sync::Arc;
 
 use ballast_core::{
     id::{PermitId, WorkloadKey},
-    link::{Assignment, Goal, Hold},
+    link::{Assignment, Goal},
     member::{
         journal::{Journal, Start},
         permit,
@@ -25,11 +26,11 @@ use ballast_core::{
     outcome::Wait,
 };
 use jiff::Timestamp;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 
 pub use registry::Targets;
 
-use self::{change::Progress, pacing::Pacing, preflight::Preflight};
+use self::{change::Progress, pacing::Pacing, preflight::Preflight, slot::Slot};
 use crate::{Agent, cluster::Bell, run, store::Stored};
 
 struct Target {
@@ -43,7 +44,7 @@ struct Target {
     interrupted: bool,
     /// For looking at pods that were down when it was handed back.
     left_down: Pacing,
-    slot: Option<OwnedSemaphorePermit>,
+    slot: Slot,
     preflight: Option<Preflight>,
     inspecting: Pacing,
     progress: Progress,
@@ -58,10 +59,14 @@ struct Target {
 impl Target {
     fn new(agent: Arc<Agent>, journal: Stored<Journal>) -> Self {
         let workload = journal.value.workload.clone();
+        let mut slot = Slot::default();
+        if journal.value.active().is_some() {
+            slot.take(&agent.slots);
+        }
         Self {
             bell: agent.cache.bell(&workload),
             answered: journal.value.permit,
-            slot: journal.value.active().and_then(|_| agent.slots.clone().try_acquire_owned().ok()),
+            slot,
             agent,
             workload,
             journal,
@@ -124,11 +129,22 @@ impl Target {
             // A permit that was not taken just now is declined, or adds nothing to the hold that is reported.
             self.answered = self.answered.max(permit::unanswered(&assignment, self.answered));
         }
-        let next = self.drive().await;
-        if self.journal.value.hold() != Some(Hold::Changing) {
-            self.slot = None;
+        if self.needs_slot() {
+            self.slot.take(&self.agent.slots);
         }
-        alarm.into_iter().chain(next).chain(left_down).min()
+        let next = self.drive().await;
+        let review = if self.needs_slot() {
+            self.slot.review(self.progress.wait.as_ref(), Timestamp::now())
+        } else {
+            self.slot = Slot::default();
+            None
+        };
+        [alarm, next, left_down, review].into_iter().flatten().min()
+    }
+
+    /// A rollback never waits for one.
+    fn needs_slot(&self) -> bool {
+        self.journal.value.active().is_some_and(|change| !change.is_rolling_back())
     }
 
     /// Finishes or undoes what a run that has ended, or an agent that died, left half done.
@@ -162,6 +178,7 @@ impl Target {
             assignment: self.assignment.as_deref(),
             answered: self.answered,
             interrupted: self.interrupted,
+            parked: !self.slot.is_held(),
             preflight: self.preflight.as_ref(),
             wait: self.progress.wait.as_ref(),
             obstacle: self.obstacle.as_ref(),

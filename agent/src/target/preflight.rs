@@ -118,8 +118,7 @@ impl Target {
     async fn answer(&mut self, assignment: &Assignment, mut preflight: Preflight) -> Option<Preflight> {
         let Verdict::Asking(findings, inspection) = &mut preflight.verdict else { return Some(preflight) };
         let Some(plan) = permit::accept(assignment, findings) else { return Some(preflight) };
-        self.slot = self.slot.take().or_else(|| self.agent.slots.clone().try_acquire_owned().ok());
-        if self.slot.is_none() && self.journal.value.hold().is_none() {
+        if !self.slot.take(&self.agent.slots) && self.journal.value.hold().is_none() {
             return Some(preflight);
         }
 

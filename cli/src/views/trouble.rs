@@ -99,6 +99,7 @@ pub fn advice(workload: &Workload, target: &Target) -> Vec<Advice> {
             let whole = Advice { text: "If the whole cluster is paused", command: format!("ballast resume{cluster}") };
             return vec![run("To go on", "resume", &cluster), whole];
         }
+        Ok(DependencyMissing) if target.field == "spec.requires" => tell("Take one of them out of `requires`."),
         Ok(DependencyMissing) => tell("It goes on by itself once that exists."),
         Ok(PeerUnready) => tell("It goes on by itself once that pod is Ready."),
         Ok(DisruptionBudget) => tell("It goes on once the budget allows; `ignoreDisruptionBudgets` overrides it."),

@@ -251,6 +251,12 @@ impl Leader {
                 Effect::StoreRevision { workload, uid, snapshot, copies, after } => {
                     self.store_revision(workload, uid, snapshot, copies, after)
                 }
+                Effect::Render { workload, uid, job } => {
+                    self.tasks.spawn_blocking(move || {
+                        let result = job.run();
+                        Box::new(move |leader: &mut Self| leader.fleet.rendered(&workload, &uid, result)) as Job
+                    });
+                }
                 Effect::Prune { workload, uid, revisions, copies } => self.prune(&workload, &uid, &revisions, copies),
                 Effect::Status { workload, conclusion } => self.status_changed(&workload, conclusion),
                 Effect::Left { workload, uid } => self.set_finalizer(workload, uid, false),

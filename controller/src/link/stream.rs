@@ -12,7 +12,7 @@ use ballast_core::{
     outcome::{Cause, Outcome},
 };
 use ballast_proto::{
-    MAX_WEIGHT, PROTOCOL, encode_assignment, held_after_hello, weigh,
+    MAX_REPORT_BYTES, MAX_WEIGHT, PROTOCOL, encode_assignment, held_after_hello, weigh,
     wire::{self, FromAgent, from_agent::Message as Up, from_hub::Message as Down},
 };
 use bytes::Bytes;
@@ -35,7 +35,6 @@ const HELLO_DEADLINE: Duration = Duration::from_secs(10);
 const REPORTS_PER_SECOND: u32 = 500;
 const REPORT_BURST: u32 = 5000;
 const MAX_REPORTS_PER_MESSAGE: usize = 1000;
-const MAX_REPORT_BYTES: usize = 1 << 20;
 /// Nearly every report weighs less, and is not kept count of.
 const LIGHT_REPORT: usize = 8 << 10;
 const MAX_HELD_BUNDLES: usize = 10_000;

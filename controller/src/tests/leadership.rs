@@ -62,6 +62,35 @@ async fn a_leader_rewrites_a_lost_ledger_but_never_a_later_leaders() {
 }
 
 #[tokio::test]
+async fn a_ledger_that_is_put_back_from_a_backup_is_doubted_with_no_agent_to_say_so() {
+    let lab = hub_with_crds().await;
+    let client = lab.cluster("hub").client();
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE);
+    let write = async |epoch: u64| {
+        let ledger = serde_json::from_value::<Ledger>(json!({"epoch": epoch})).unwrap();
+        Store::open(&client, NAMESPACE).await.unwrap().0.write(&ledger).await.unwrap();
+    };
+    let is_doubted = async || json!(Store::open(&client, NAMESPACE).await.unwrap().1)["doubtful"] == true;
+    write(1).await;
+    write(2).await;
+    let mut backup = maps.get("ballast-ledger").await.unwrap();
+    backup.metadata = kube::core::ObjectMeta { name: backup.metadata.name, ..Default::default() };
+    write(3).await;
+    assert!(!is_doubted().await);
+
+    let by = |manager: &str| PostParams { field_manager: Some(manager.into()), ..PostParams::default() };
+    maps.replace("ballast-ledger", &by("kubectl-replace"), &backup).await.unwrap();
+    assert!(is_doubted().await);
+    write(4).await;
+    assert!(!is_doubted().await);
+
+    // Some tools restore the field managers as well.
+    maps.delete("ballast-ledger", &DeleteParams::default()).await.unwrap();
+    maps.create(&by(crate::api::NAME), &backup).await.unwrap();
+    assert!(is_doubted().await);
+}
+
+#[tokio::test]
 async fn a_standbys_copies_are_read_again_only_if_they_lag() {
     let (site, _leader) = Site::start().await;
     for name in ["db", "old"] {

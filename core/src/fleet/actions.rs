@@ -168,7 +168,7 @@ impl Fleet {
                 Ok("the workload is removed, whatever revision it runs".into())
             }
             Action::Rollback | Action::Restart | Action::Recreate | Action::Overrule => {
-                if workload.storing.is_some() && workload.obstacle.is_none() {
+                if workload.rendering || workload.storing.is_some() && workload.obstacle.is_none() {
                     return None;
                 }
                 match workload.successor(spec, uid) {

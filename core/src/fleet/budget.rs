@@ -87,7 +87,8 @@ impl Budget {
     pub fn count_grant(&mut self, place: usize) {
         let domain = &mut self.domains[place];
         domain.granted = if domain.busy == 0 { 1 } else { domain.granted + 1 };
-        if self.spec.max_domains.is_some() && domain.granted >= domain.targets {
+        // A domain of one target is idle between any two permits.
+        if self.spec.max_domains.is_some() && domain.targets > 1 && domain.granted >= domain.targets {
             self.served.insert(place);
         }
     }

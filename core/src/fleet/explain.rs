@@ -10,7 +10,7 @@ use super::{
     workload::{Life, Workload, WorkloadId},
 };
 use crate::{
-    id::ClusterName,
+    id::{ClusterName, WorkloadKey},
     link::Availability,
     outcome::{Aftermath, Cause, Outcome, Wait, WaitReason},
     spec::TargetState,
@@ -80,7 +80,17 @@ impl<'a> Explainer<'a> {
                 };
                 [object, field, message + left]
             }
-            Why::Wait(wait) => words(wait),
+            Why::Wait(wait) => {
+                let [object, field, message] = words(wait);
+                match self.fleet.cycle_from(id, name) {
+                    Some(cycle) => [
+                        object,
+                        "spec.requires".into(),
+                        format!("these wait for each other, so none can start: {}", cycle.join(" -> ")),
+                    ],
+                    None => [object, field, message],
+                }
+            }
             Why::Plain(reason) => plain(reason.meaning()),
             Why::Risks => {
                 let risks = it.target.risks.as_ref().map_or("", |risks| &risks.words);
@@ -121,6 +131,22 @@ fn explain_divergence(it: Situation) -> String {
 }
 
 impl Fleet {
+    /// The workloads that a target waits for, one after the other, if they lead back to one of themselves. A cycle in
+    /// `requires` does no harm until all of it has a change to make.
+    fn cycle_from(&self, id: WorkloadId, cluster: &ClusterName) -> Option<Vec<&str>> {
+        let mut workload = &self.workloads[&id];
+        let mut path = Vec::new();
+        while !path.contains(&&*workload.key.name) {
+            path.push(&workload.key.name);
+            let Outcome::Waiting(wait) = workload.targets.get(cluster)?.outcome()? else { return None };
+            let required =
+                wait.object.strip_prefix("FleetWorkload/").filter(|_| wait.reason == WaitReason::DependencyMissing)?;
+            workload = &self.workloads[self.ids.get(&WorkloadKey::new(&workload.key.namespace, required))?];
+        }
+        path.push(&workload.key.name);
+        Some(path)
+    }
+
     /// A way out, if one of these takes up room and cannot give it back until its stage opens.
     fn suggest_expedite<'a>(&self, occupants: impl Iterator<Item = (&'a Workload, &'a ClusterName)>) -> String {
         let is_stuck = |(workload, name): &(&Workload, &ClusterName)| {

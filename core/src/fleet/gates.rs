@@ -88,7 +88,7 @@ impl Fleet {
     }
 
     /// A domain that has had its round starts nothing more while another waits, so that it drains. That is of no use
-    /// while a degraded target keeps it busy.
+    /// while a target that is degraded, or waits for a person, keeps it busy.
     pub(super) fn must_yield(&self, seat: Seat) -> bool {
         let budget = &self.budgets[seat.budget];
         let domain = &budget.domains[seat.domain];

@@ -179,6 +179,7 @@ impl super::Workload {
         (self.wanted, self.invalid, self.obstacle, self.storing) = (None, None, None, None);
         (self.highest_seen, self.departure) = (Revision(0), Departure::default());
         self.revisions.clear();
+        self.rendering = false;
         self.targets.values_mut().for_each(|target| target.goal = None);
     }
 

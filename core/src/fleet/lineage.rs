@@ -7,7 +7,7 @@
 use super::{
     HISTORY,
     ledger::Record,
-    target::Target,
+    target::{Situation, Target},
     workload::{Life, Workload},
 };
 use crate::{
@@ -71,9 +71,29 @@ impl Target {
         self.report.as_ref()?.deployed.as_deref()
     }
 
-    /// Whether it runs what the hub asks for, under whatever number.
-    pub(super) fn matches_goal(&self) -> bool {
-        let same_bundle = self.deployed().is_some_and(|it| it.bundle == self.digest);
-        matches!(self.goal, Some(Goal::Run(_))) && self.obstacle.is_none() && (same_bundle || self.needs_no_change())
+    /// It has not diverged if it runs what the hub asks for, under whatever number, or is only to be handed back.
+    pub(super) fn look_for_match(&mut self) {
+        let bundle = self.deployed().map(|deployed| deployed.bundle);
+        match self.goal {
+            Some(Goal::Run(_))
+                if self.obstacle.is_none() && (bundle == Some(self.digest) || self.needs_no_change()) =>
+            {
+                (self.diverged, self.matched) = (false, bundle);
+            }
+            Some(Goal::Orphan) => self.diverged = false,
+            Some(Goal::Run(_) | Goal::Delete) | None => {}
+        }
+    }
+}
+
+impl Situation<'_> {
+    /// Whether it runs a revision that this hub did not make, and has not been seen to match the hub.
+    pub fn is_foreign(self) -> bool {
+        let target = self.target;
+        match target.deployed() {
+            Some(deployed) => !self.workload.knows(deployed) && target.matched != Some(deployed.bundle),
+            // Its agent has connected anew, and has yet to say.
+            None => target.diverged && target.report.is_none() && !self.cluster.is_synced(),
+        }
     }
 }

@@ -130,7 +130,8 @@ impl Fleet {
 impl Workload {
     /// A journal that was put back from a backup knows nothing of the permit that the agent was seen to take.
     fn notice_older_journal(&mut self, name: &ClusterName, report: &mut Report) {
-        let (Some(target), Some(deployed)) = (self.targets.get_mut(name), &report.deployed) else { return };
+        let Some(deployed) = &report.deployed else { return };
+        let Some(target) = self.targets.get_mut(name) else { return };
         if !self.record.permits.contains_key(name) || report.outcome == Outcome::Done {
             target.taken = None;
         } else if deployed.permit < target.taken {
@@ -142,8 +143,10 @@ impl Workload {
 
     fn spend_approval(&mut self, name: &ClusterName, report: &Report) {
         let done = report.outcome == Outcome::Done;
-        if done && self.targets.get(name).is_some_and(|target| target.attempt == report.attempt) {
-            self.record.progress.approved_risks.remove(name);
+        let approved = &mut self.record.progress.approved_risks;
+        if done && approved.contains_key(name) && self.targets.get(name).is_some_and(|it| it.attempt == report.attempt)
+        {
+            approved.remove(name);
         }
         let Some(permit) = self.record.permits.get_mut(name) else { return };
         let taken = match &report.deployed {
@@ -157,7 +160,10 @@ impl Workload {
     /// ask again, with them.
     fn ask_for_new_risks(&mut self, name: &ClusterName, report: &Report) -> bool {
         let stopped = matches!(&report.outcome, Outcome::Waiting(wait) if wait.reason == WaitReason::Approval);
-        let Some(target) = self.targets.get_mut(name).filter(|it| stopped && it.attempt == report.attempt) else {
+        if !stopped {
+            return false;
+        }
+        let Some(target) = self.targets.get_mut(name).filter(|it| it.attempt == report.attempt) else {
             return false;
         };
         // So that the same report, heard twice before the next decision, counts once.

@@ -4,7 +4,7 @@
 //! carries out the [`Effect`]s. A grant appears among them only after [`Fleet::ledger_stored`] has confirmed a ledger
 //! that holds it.
 //!
-//! - `revision`, `revise`, `render`, `merge`: from a spec to each cluster's bundle.
+//! - `revision`, `revise`, `render`, `merge`, `renderer`, `cost`: from a spec to each cluster's bundle.
 //! - `inputs`, `links`, `actions`, `approvals`: what the controller tells the fleet.
 //! - `lineage`: whether what a member runs came from this hub.
 //! - `workload`, `target`, `budget`, `ledger`: the state, and the part of it that is stored.
@@ -15,6 +15,7 @@
 mod actions;
 mod approvals;
 mod budget;
+mod cost;
 mod explain;
 mod gates;
 mod inputs;
@@ -25,6 +26,7 @@ mod merge;
 mod queue;
 mod refresh;
 mod render;
+mod renderer;
 mod revise;
 mod revision;
 mod stages;
@@ -45,7 +47,8 @@ pub use inputs::{ClusterInput, WorkloadInput};
 use jiff::Timestamp;
 pub use ledger::Ledger;
 pub use render::{HubSecret, HubSecrets, Obstacle, derive_override};
-pub use revise::Proposal;
+pub use renderer::{RenderJob, RenderResult};
+pub use revise::{Proposal, Proposer};
 pub use revision::{Content, Inputs, Origin, Snapshot, Source, Sources, Tokens};
 pub use status::{Conclusion, conditions};
 pub use target::Transition;
@@ -94,6 +97,12 @@ pub enum Effect {
         copies: HubSecrets,
         /// The revision before it. If the hub no longer has that, store nothing and tell [`Fleet::revision_lost`].
         after: Option<Revision>,
+    },
+    /// Run the job on another thread, and tell [`Fleet::rendered`].
+    Render {
+        workload: WorkloadKey,
+        uid: Uid,
+        job: RenderJob,
     },
     Prune {
         workload: WorkloadKey,
@@ -148,6 +157,8 @@ pub struct Fleet {
     silent: BTreeSet<ClusterName>,
     /// The controller cannot see the hub's objects change.
     blind: bool,
+    /// How many more bytes of manifests this decision may make.
+    render_effort: usize,
 
     /// Workloads to go through target by target, to look at as a whole, and to look at again later.
     stale: BTreeSet<WorkloadId>,
@@ -175,6 +186,7 @@ impl Fleet {
             warm_up_ends: Some(now + WARM_UP),
             silent: BTreeSet::new(),
             blind: false,
+            render_effort: 0,
             stale: BTreeSet::new(),
             dirty: BTreeSet::new(),
             alarms: BTreeSet::new(),
@@ -192,6 +204,7 @@ impl Fleet {
     /// Draws the consequences of all that it has been told.
     pub fn decide(&mut self, now: Timestamp) -> Vec<Effect> {
         self.advance(now);
+        self.render_effort = renderer::BYTES_PER_DECISION;
         let mut touched = BTreeSet::new();
         loop {
             while let Some(id) = self.stale.pop_first() {

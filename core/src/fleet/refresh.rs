@@ -40,18 +40,23 @@ impl Fleet {
         workload.covered = self.budgets.iter().map(|budget| budget.covers(namespace, &record.labels)).collect();
         workload.stage_sums = vec![Sums::default(); workload.rollout.stages.len() + 1];
         record.permits.retain(|name, _| self.clusters.contains_key(name));
-        workload.revisions.values_mut().for_each(|renderer| renderer.forget());
+        workload.revisions.values_mut().for_each(|renderer| renderer.start_over());
         workload.begin_progress();
         workload.find_frontier();
         if workload.life == Life::Gone {
             workload.departure.unheard.get_or_insert_with(|| self.silent.clone());
         }
         let selected = self.clusters.iter().filter(|(name, cluster)| workload.selects(name, cluster));
-        let mut names: BTreeSet<_> = selected.map(|(name, _)| name.clone()).collect();
+        let (mut names, labels): (BTreeSet<_>, Vec<_>) =
+            selected.map(|(name, it)| (name.clone(), &it.input.labels)).unzip();
+        if let Some(newest) = workload.revisions.values_mut().next_back() {
+            newest.check_total(&labels);
+        }
         names.extend(workload.targets.keys().chain(workload.record.permits.keys()).cloned());
         for name in names {
             self.place(id, &name);
         }
+        self.workload_mut(id).revisions.values_mut().for_each(|renderer| renderer.sweep());
         self.dirty.insert(id);
     }
 
@@ -93,15 +98,12 @@ impl Fleet {
         if self.stale.contains(&id) {
             return;
         }
-        let foreign = is_foreign(self.situation(id, name));
-        self.aim(id, name, foreign);
-        if let Some(target) = self.workload_mut(id).targets.get_mut(name) {
-            target.diverged = foreign && target.goal != Some(Goal::Orphan) && !target.matches_goal();
-            if foreign && !target.diverged {
-                target.matched = target.deployed().map(|deployed| deployed.bundle);
-            }
+        self.aim(id, name);
+        let mut it = self.situation(id, name);
+        if it.target.diverged {
+            self.workload_mut(id).targets.get_mut(name).expect("it was just looked at").look_for_match();
+            it = self.situation(id, name);
         }
-        let it = self.situation(id, name);
         if has_left(it) {
             let away = it.cluster.link.is_none();
             let workload = self.workload_mut(id);
@@ -128,14 +130,15 @@ impl Fleet {
         self.dirty.insert(id);
     }
 
-    /// Sets the target's attempt and goal.
-    fn aim(&mut self, id: WorkloadId, name: &ClusterName, foreign: bool) {
+    /// Sets the target's attempt and goal, and whether what it runs must be held against that goal.
+    fn aim(&mut self, id: WorkloadId, name: &ClusterName) {
         let it = self.situation(id, name);
-        let (due, permit) = (it.due_revision(), it.permit().cloned());
+        let (due, permit, foreign) = (it.due_revision(), it.permit().cloned(), it.is_foreign());
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         let removing = workload.is_removing();
         let Workload { targets, record, revisions, key, life, wanted, .. } = workload;
         let Some(target) = targets.get_mut(name) else { return };
+        target.diverged = foreign;
         let (newest, retries) = (record.progress.revision, &mut record.progress.retries);
         let retry = |retries: &std::collections::BTreeMap<_, u32>| retries.get(name).copied().unwrap_or(0);
 
@@ -149,7 +152,8 @@ impl Fleet {
         } else if let Some(renderer) = revisions.get_mut(&due).filter(|_| target.selected) {
             if target.rendered.replace(due) != Some(due) {
                 let secrets = self.secrets.entry(key.namespace.clone()).or_default();
-                match renderer.render(&key.namespace, name, &self.clusters[name].input.labels, secrets) {
+                let cluster = (name, &self.clusters[name].input.labels);
+                match renderer.render(&key.namespace, cluster, secrets, &mut self.render_effort) {
                     Ok((bundle, digest)) => {
                         // A cluster's new labels gave it other manifests, so its reports so far are void.
                         let running = matches!(target.goal, Some(Goal::Run(_))) && target.attempt.revision == newest;
@@ -300,15 +304,6 @@ impl Workload {
         for (name, permit) in &mut self.record.permits {
             permit.fallback &= !self.targets.get(name).is_some_and(|target| target.is_degraded());
         }
-    }
-}
-
-/// Whether a target runs a revision that this hub did not make, and has not been seen to match the hub.
-fn is_foreign(it: Situation) -> bool {
-    match it.target.deployed() {
-        Some(deployed) => !it.workload.knows(deployed) && it.target.matched != Some(deployed.bundle),
-        // Its agent has connected anew, and has yet to say.
-        None => it.target.diverged && it.target.report.is_none() && !it.cluster.is_synced(),
     }
 }
 

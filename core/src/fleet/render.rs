@@ -1,19 +1,15 @@
-//! Turns a revision into one cluster's bundle.
+//! What a revision's overrides and Secrets come to for one cluster.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use serde_json::{Value, json};
 
-use super::{
-    merge,
-    revision::{Content, Snapshot},
-};
+use super::{merge, revision::Content};
 use crate::{
-    bundle::{Bundle, Manifest, Secret, SecretValue},
-    id::{ClusterName, Digest, Uid},
+    bundle::{Manifest, SecretValue},
     outcome::{Failure, Wait, WaitReason},
     selector::{Labels, Selector},
     spec::{self, CLUSTER_LABEL, DISTRIBUTE_LABEL, ObjectRef, Override, SecretRef, invalid},
@@ -21,8 +17,6 @@ use crate::{
 
 const OPEN: &str = "<<cluster.";
 const CLOSE: &str = ">>";
-/// The most JSON that one revision's overrides may make over all clusters. One tenant's must not use up the controller.
-const MAX_RENDERED_BYTES: usize = 256 << 20;
 
 /// A labelled Secret on the hub, or Ballast's immutable copy of one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,7 +75,7 @@ fn fill_value(value: &Value, labels: &Labels, field: &str) -> Result<Value, Fail
 }
 
 impl Content {
-    fn overrides_for<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = (usize, &'a Override)> {
+    pub(super) fn overrides_for<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = (usize, &'a Override)> {
         self.overrides.iter().enumerate().filter(|(_, it)| it.clusters.matches(labels))
     }
 
@@ -101,113 +95,12 @@ impl Content {
         let source = |it: &SecretRef| fill(it.from.as_ref().unwrap_or(&it.name), labels, "spec.secrets");
         listed.into_iter().map(|it| Ok((it, source(it)?))).collect()
     }
-}
 
-/// A bundle, with its digest.
-pub(super) type Rendered = (Arc<Bundle>, Digest);
-
-/// All that a cluster's bundle depends on. Clusters that agree on it share one.
-#[derive(PartialEq, Eq, Hash)]
-struct Variant {
-    overrides: Vec<usize>,
-    values: Vec<Option<String>>,
-    restart: Option<Uid>,
-    recreate: Option<Uid>,
-}
-
-/// Renders one revision, doing and holding the same work only once.
-pub(super) struct Renderer {
-    snapshot: Arc<Snapshot>,
-    id: Digest,
-    /// The labels that the revision fills in anywhere.
-    variables: Vec<String>,
-    bundles: HashMap<Variant, Result<Rendered, Obstacle>>,
-    manifests: HashMap<Digest, Arc<Manifest>>,
-    /// How many more bytes it may make.
-    pub(super) allowance: usize,
-}
-
-impl Renderer {
-    pub fn new(snapshot: Arc<Snapshot>) -> Self {
-        let text = json!([snapshot.content.overrides, snapshot.content.secrets]).to_string();
-        let names = text.split(OPEN).skip(1).filter_map(|tail| tail.split_once(CLOSE)).map(|(name, _)| name);
-        let mut variables: Vec<_> =
-            names.map(|it| it.strip_prefix("labels.").unwrap_or(CLUSTER_LABEL).into()).collect();
-        variables.sort();
-        variables.dedup();
-        Self {
-            id: snapshot.id(),
-            snapshot,
-            variables,
-            bundles: HashMap::new(),
-            manifests: HashMap::new(),
-            allowance: MAX_RENDERED_BYTES,
-        }
-    }
-
-    pub fn snapshot(&self) -> &Arc<Snapshot> {
-        &self.snapshot
-    }
-
-    pub fn id(&self) -> Digest {
-        self.id
-    }
-
-    /// Must be called when a Secret changes, and frees what clusters no longer need.
-    pub(super) fn forget(&mut self) {
-        self.bundles.clear();
-        self.allowance = MAX_RENDERED_BYTES;
-        self.manifests.retain(|_, manifest| Arc::strong_count(manifest) > 1);
-    }
-
-    /// `labels` must include the cluster's own name.
-    pub fn render(
-        &mut self,
-        namespace: &str,
-        cluster: &ClusterName,
-        labels: &Labels,
-        secrets: &HubSecrets,
-    ) -> Result<Rendered, Obstacle> {
-        let snapshot = self.snapshot.clone();
-        let variant = Variant {
-            overrides: snapshot.content.overrides_for(labels).map(|(place, _)| place).collect(),
-            values: self.variables.iter().map(|key| labels.get(key).cloned()).collect(),
-            restart: snapshot.restart.of(cluster).cloned(),
-            recreate: snapshot.recreate.of(cluster).cloned(),
-        };
-        if let Some(known) = self.bundles.get(&variant) {
-            return known.clone();
-        }
-        let rendered = self.manifests(namespace, labels).map_err(Obstacle::from).and_then(|manifests| {
-            let bundle = Bundle {
-                manifests,
-                secrets: self.secrets(labels, secrets)?,
-                keep_live: snapshot.content.keep_live.clone(),
-                restart: variant.restart.as_ref().map(Uid::to_string),
-                recreate: variant.recreate.as_ref().map(Uid::to_string),
-            };
-            let digest = bundle.digest();
-            Ok((Arc::new(bundle), digest))
-        });
-        self.bundles.insert(variant, rendered.clone());
-        rendered
-    }
-
-    fn manifests(&mut self, namespace: &str, labels: &Labels) -> Result<Vec<Arc<Manifest>>, Failure> {
-        let content = &self.snapshot.content;
-        if self.allowance == 0 && content.overrides_for(labels).next().is_some() {
-            return Err(too_much());
-        }
-        let mut manifests = content.manifests.clone();
-        let mut share = |object: &Value, field: &str| {
-            let manifest = spec::manifest(object, namespace, field)?;
-            self.allowance = self.allowance.saturating_sub(manifest.json().len());
-            if self.allowance == 0 {
-                return Err(too_much());
-            }
-            Ok::<_, Failure>(self.manifests.entry(manifest.digest()).or_insert_with(|| Arc::new(manifest)).clone())
-        };
-        for (i, it) in content.overrides_for(labels) {
+    /// One cluster's manifests. `labels` must include its own name.
+    pub(super) fn manifests_for(&self, namespace: &str, labels: &Labels) -> Result<Vec<Arc<Manifest>>, Failure> {
+        let mut manifests = self.manifests.clone();
+        let check = |object: &Value, field: &str| spec::manifest(object, namespace, field).map(Arc::new);
+        for (i, it) in self.overrides_for(labels) {
             for (j, ObjectRef { kind, name }) in it.remove.iter().enumerate() {
                 let field = format!("spec.overrides[{i}].remove[{j}]");
                 let object = json!({"kind": kind, "metadata": {"name": fill(name, labels, &field)?}});
@@ -215,7 +108,7 @@ impl Renderer {
             }
             for (j, object) in it.add.iter().enumerate() {
                 let field = format!("spec.overrides[{i}].add[{j}]");
-                manifests.push(share(&fill_value(object, labels, &field)?, &field)?);
+                manifests.push(check(&fill_value(object, labels, &field)?, &field)?);
             }
             for (j, patch) in it.patches.iter().enumerate() {
                 let field = format!("spec.overrides[{i}].patches[{j}]");
@@ -227,32 +120,20 @@ impl Renderer {
                 }
                 let (id, mut object) = (manifests[at].id(), manifests[at].value());
                 merge::apply(id, &mut object, &patch).map_err(|why| invalid(&field, why).on(id))?;
-                manifests[at] = share(&object, &field)?;
+                manifests[at] = check(&object, &field)?;
             }
         }
         spec::check_objects(manifests.iter().map(|manifest| manifest.id()), "spec.overrides")?;
         Ok(manifests)
     }
 
-    fn secrets(&self, labels: &Labels, hub: &HubSecrets) -> Result<Vec<Arc<Secret>>, Obstacle> {
-        let render = |(entry, from): (&SecretRef, String)| {
-            let absent = || Obstacle::Waiting(missing(&from));
-            let source = self.snapshot.sources.get(&from).ok_or_else(absent)?;
-            let version = source.copy.clone().filter(|_| entry.overwrite);
-            let stored = hub.get(version.as_ref().unwrap_or(&from)).filter(|it| it.is_copy == version.is_some());
-            let mut data = stored.ok_or_else(absent)?.data.clone();
-            data.retain(|key, _| source.keys.contains(key));
-            let (name, r#type) = (entry.name.clone(), source.r#type.clone());
-            let restart = source.restart.clone().filter(|_| entry.overwrite);
-            Ok(Arc::new(Secret { name, r#type, overwrite: entry.overwrite, version, restart, data }))
-        };
-        self.snapshot.content.secrets_for(labels)?.into_iter().map(render).collect()
+    /// The labels that it fills in anywhere.
+    pub(super) fn variables(&self) -> Vec<String> {
+        let text = json!([self.overrides, self.secrets]).to_string();
+        let names = text.split(OPEN).skip(1).filter_map(|tail| tail.split_once(CLOSE)).map(|(name, _)| name);
+        let keys: BTreeSet<_> = names.map(|it| it.strip_prefix("labels.").unwrap_or(CLUSTER_LABEL)).collect();
+        keys.into_iter().map(String::from).collect()
     }
-}
-
-fn too_much() -> Failure {
-    let most = MAX_RENDERED_BYTES >> 20;
-    invalid("spec.overrides", format!("they make over {most} MiB for all clusters; keep what differs in small objects"))
 }
 
 fn find(manifests: &[Arc<Manifest>], patch: &Value, field: &str) -> Result<usize, Failure> {

@@ -7,15 +7,16 @@ use std::{
 
 use super::{
     Effect, Fleet, HISTORY, HubSecret, HubSecrets, Inputs, Obstacle, Snapshot, Source,
-    render::{Renderer, missing},
+    render::missing,
+    renderer::{RenderResult, Renderer},
     workload::{Life, Wanted, Workload, WorkloadId},
 };
 use crate::{
     id::{Attempt, ClusterName, Digest, Revision, Uid, WorkloadKey},
-    link::{Assignment, Goal},
+    link::{Assignment, Goal, Policy},
     outcome::{Failure, FailureReason},
     selector::Labels,
-    spec::WorkloadSpec,
+    spec::{Rollout, WorkloadSpec},
 };
 
 /// What a spec that is not stored would ask of one cluster.
@@ -23,6 +24,17 @@ pub struct Proposal {
     pub cluster: ClusterName,
     pub stage: String,
     pub assignment: Result<Assignment, Obstacle>,
+}
+
+/// Makes proposals without the fleet, so that it can do so on another thread.
+pub struct Proposer {
+    workload: WorkloadKey,
+    uid: Uid,
+    policy: Arc<Policy>,
+    rollout: Rollout,
+    clusters: Vec<(ClusterName, Labels)>,
+    snapshot: Result<Arc<Snapshot>, Obstacle>,
+    secrets: HubSecrets,
 }
 
 impl Fleet {
@@ -164,45 +176,78 @@ impl Fleet {
             .filter(|id| self.workloads[id].record.uid == *uid && self.workloads[id].life != Life::Gone)
     }
 
-    /// Renders a spec for each cluster that it selects, in the order of its stages, and changes nothing. `brought`
-    /// stand in for the hub's Secrets of their names.
-    pub fn propose(
-        &self,
-        key: &WorkloadKey,
-        spec: &WorkloadSpec,
-        brought: HubSecrets,
-    ) -> Result<Vec<Proposal>, Failure> {
+    pub(super) fn start_rendering(&mut self, id: WorkloadId) {
+        let workload = self.workload_mut(id);
+        if !workload.rendering
+            && let Some(job) = workload.revisions.values_mut().find_map(|it| it.take_job(&workload.key.namespace))
+        {
+            workload.rendering = true;
+            let (workload, uid) = (workload.key.clone(), workload.record.uid.clone());
+            self.effects.push(Effect::Render { workload, uid, job });
+        }
+    }
+
+    pub fn rendered(&mut self, key: &WorkloadKey, uid: &Uid, result: RenderResult) {
+        let Some(id) = self.find(key, uid) else { return };
+        let workload = self.workload_mut(id);
+        workload.rendering = false;
+        if let Some(renderer) = workload.revisions.get_mut(&result.revision()) {
+            renderer.finish_job(result);
+        }
+        self.stale.insert(id);
+    }
+
+    /// Gathers what it takes to render a spec that is not stored, and changes nothing. `brought` stand in for the hub's
+    /// Secrets of their names.
+    pub fn propose(&self, key: &WorkloadKey, spec: &WorkloadSpec, brought: HubSecrets) -> Result<Proposer, Failure> {
         let workload = self.ids.get(key).map(|id| &self.workloads[id]).filter(|it| it.life != Life::Gone);
-        let (wanted, policy) = (Wanted::of(spec, &key.namespace)?, Arc::new(spec.policy()));
+        let wanted = Wanted::of(spec, &key.namespace)?;
         let mut secrets = self.secrets.get(&key.namespace).cloned().unwrap_or_default();
         secrets.extend(brought);
-        let mut renderer = self.next_snapshot(workload, &wanted, Some(&secrets)).map(|(snapshot, copies)| {
+        let snapshot = self.next_snapshot(workload, &wanted, Some(&secrets)).map(|(snapshot, copies)| {
             secrets.extend(copies);
-            Renderer::new(snapshot)
+            snapshot
         });
         let selected = self.clusters.iter().filter(|(_, it)| spec.clusters.matches(&it.input.labels));
-        let mut selected: Vec<_> =
-            selected.map(|(name, it)| (spec.rollout.stage_of(&it.input.labels), name, it)).collect();
-        selected.sort_by_key(|(stage, ..)| *stage);
-        let propose = |(stage, name, cluster): (usize, &ClusterName, &super::Cluster)| {
+        Ok(Proposer {
+            workload: key.clone(),
+            uid: workload.map(|it| it.record.uid.clone()).unwrap_or_default(),
+            policy: Arc::new(spec.policy()),
+            rollout: spec.rollout.clone(),
+            clusters: selected.map(|(name, it)| (name.clone(), it.input.labels.clone())).collect(),
+            snapshot,
+            secrets,
+        })
+    }
+}
+
+impl Proposer {
+    /// For each cluster that the spec selects, in the order of its stages. This may take seconds.
+    pub fn render(mut self) -> Vec<Proposal> {
+        self.clusters.sort_by_cached_key(|(_, labels)| self.rollout.stage_of(labels));
+        let (mut renderer, mut effort) = (self.snapshot.map(Renderer::new), usize::MAX);
+        if let Ok(renderer) = &mut renderer {
+            renderer.check_total(&self.clusters.iter().map(|(_, labels)| labels).collect::<Vec<_>>());
+        }
+        let propose = |(cluster, labels): (ClusterName, Labels)| {
             let assignment = renderer.as_mut().map_err(|obstacle| obstacle.clone()).and_then(|renderer| {
-                let (bundle, _) = renderer.render(&key.namespace, name, &cluster.input.labels, &secrets)?;
-                let uid = workload.map(|it| it.record.uid.clone()).unwrap_or_default();
+                let (bundle, _) =
+                    renderer.render(&self.workload.namespace, (&cluster, &labels), &self.secrets, &mut effort)?;
                 Ok(Assignment {
-                    workload: key.clone(),
-                    attempt: Attempt { uid, revision: renderer.snapshot().number, retry: 0 },
+                    workload: self.workload.clone(),
+                    attempt: Attempt { uid: self.uid.clone(), revision: renderer.snapshot().number, retry: 0 },
+                    revision_id: None,
                     goal: Goal::Run(bundle),
-                    policy: policy.clone(),
+                    policy: self.policy.clone(),
                     paused: false,
                     approved: false,
-                    revision_id: None,
                     grant: None,
                     traceparent: String::new(),
                 })
             });
-            Proposal { cluster: name.clone(), stage: spec.rollout.stage_name(stage).into(), assignment }
+            Proposal { cluster, stage: self.rollout.stage_name(self.rollout.stage_of(&labels)).into(), assignment }
         };
-        Ok(selected.into_iter().map(propose).collect())
+        self.clusters.into_iter().map(propose).collect()
     }
 }
 

@@ -20,11 +20,12 @@ impl Fleet {
             return;
         }
         self.revise(id);
+        self.start_rendering(id);
         let (now, informed) = (self.now, !self.is_warming_up());
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         let barrier = workload.sums.inspecting > 0 && !workload.record.progress.started && !workload.is_complete();
         workload.preflight_ends = barrier.then(|| workload.preflight_ends.unwrap_or(now + PREFLIGHT_TIMEOUT));
-        if informed && workload.life == Life::Live {
+        if informed && workload.life == Life::Live && !workload.rendering {
             self.books.changed |= workload.advance(now);
         }
         if informed && workload.life == Life::Deleting && workload.may_go(now) {

@@ -361,7 +361,8 @@ impl<'a> Situation<'a> {
                 && !excused
                 && (target.diverged || target.damage().is_some() || self.awaits_retry()),
             busy: self.is_busy(),
-            working: self.permit().is_some() && !target.is_degraded(),
+            working: self.permit().is_some()
+                && target.report.as_ref().is_none_or(|report| matches!(report.hold, None | Some(Hold::Changing))),
             down: self.is_busy() || ours && unwell,
             stored: self.permit().is_some() || stored_failure,
         }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{
     Content, Obstacle, Origin, Snapshot,
     ledger::{Progress, Record},
-    render::Renderer,
+    renderer::Renderer,
     target::{Sums, Target},
 };
 use crate::{
@@ -72,6 +72,8 @@ pub(super) struct Workload {
     pub revise: bool,
     /// The revision that is being stored.
     pub storing: Option<Revision>,
+    /// A job is rendering some of its clusters' bundles.
+    pub rendering: bool,
     /// Why the spec has no revision.
     pub obstacle: Option<Obstacle>,
 
@@ -123,6 +125,7 @@ impl Workload {
             highest_seen: Revision(0),
             revise: false,
             storing: None,
+            rendering: false,
             last_plan: Weak::new(),
             obstacle: None,
             targets: BTreeMap::new(),
@@ -150,9 +153,13 @@ impl Workload {
         self.record.progress.proven || self.newest().is_some_and(|it| matches!(it.origin, Origin::Rollback(_)))
     }
 
-    /// Whether the newest revision is that of the spec as it stands.
+    /// Whether the newest revision is that of the spec as it stands, and has been rendered.
     pub fn is_current(&self) -> bool {
-        self.invalid.is_none() && self.obstacle.is_none() && self.storing.is_none() && self.newest().is_some()
+        self.invalid.is_none()
+            && self.obstacle.is_none()
+            && self.storing.is_none()
+            && !self.rendering
+            && self.newest().is_some()
     }
 
     pub fn is_complete(&self) -> bool {

@@ -21,6 +21,8 @@ pub struct Standing<'a, I> {
     pub answered: Option<PermitId>,
     /// Its journal was lost, perhaps in mid-change.
     pub interrupted: bool,
+    /// It has none of the agent's slots.
+    pub parked: bool,
     pub preflight: Option<&'a Preflight<I>>,
     /// What the change in hand last waited for.
     pub wait: Option<&'a Wait>,
@@ -46,7 +48,11 @@ impl<I> Standing<'_, I> {
             attempt,
             outcome,
             answered: self.answered,
-            hold: journal.hold().or(self.interrupted.then_some(Hold::Interrupted)),
+            hold: match journal.hold() {
+                Some(Hold::Changing) if self.parked => Some(Hold::Parked),
+                None if self.interrupted => Some(Hold::Interrupted),
+                hold => hold,
+            },
             last_good: last_good.map(|attempt| attempt.revision),
             deployed: journal.deployed().map(Box::new),
             availability: self.availability(),

@@ -413,6 +413,7 @@ fn a_set_that_was_handed_back_before_a_crash_is_as_available_as_its_pods() {
             Preflight::new(assignment.clone(), Verdict::Asking(findings.into(), ().into()), START, |_| None);
         let standing = Standing {
             interrupted: false,
+            parked: false,
             journal: &journal,
             assignment: Some(&assignment),
             answered: None,

@@ -179,6 +179,7 @@ impl Leader {
                 }
                 Effect::Left { workload, uid } => self.jobs.push(Job::Finalizer(hub.place(&workload), uid, false)),
                 Effect::ActionDecided(uid, _) => self.jobs.push(Job::Verdict(uid)),
+                Effect::Render { .. } => unreachable!("no run has overrides"),
                 Effect::Prune { .. } => unreachable!("no run makes that many revisions"),
             }
         }

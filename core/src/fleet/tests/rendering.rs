@@ -3,9 +3,10 @@ use std::sync::Arc;
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
+use super::world::World;
 use crate::{
     bundle::Bundle,
-    fleet::{Content, HubSecrets, Obstacle, Snapshot, derive_override, render::Renderer},
+    fleet::{Content, HubSecrets, Obstacle, Snapshot, derive_override, renderer::Renderer},
     selector::Labels,
     spec::{CLUSTER_LABEL, WorkloadSpec},
 };
@@ -26,7 +27,7 @@ fn renderer(manifests: &[Value], r#override: &Value) -> Renderer {
 
 fn render(renderer: &mut Renderer, cluster: &str) -> Result<Arc<Bundle>, Obstacle> {
     let labels = Labels::from([(CLUSTER_LABEL.into(), cluster.into()), ("region".into(), "eu".into())]);
-    renderer.render("data", &cluster.into(), &labels, &HubSecrets::new()).map(|(bundle, _)| bundle)
+    renderer.render("data", (&cluster.into(), &labels), &HubSecrets::new(), &mut (1 << 20)).map(|(bundle, _)| bundle)
 }
 
 fn patched(pod: &Value, patch: &Value) -> Result<Value, Obstacle> {
@@ -112,10 +113,39 @@ fn overrides_that_make_too_much_are_refused() {
     let content = json!({"manifests": [super::world::set("v1")], "overrides": overrides});
     let snapshot = Snapshot { content: serde_json::from_value(content).unwrap(), ..Default::default() };
     let mut renderer = Renderer::new(snapshot.into());
-    renderer.allowance = 200;
+    renderer.allowance = 400;
     let rendered = ["a", "b"].map(|name| {
         let labels = [(CLUSTER_LABEL.into(), name.into())].into();
-        renderer.render("data", &name.into(), &labels, &Default::default()).is_ok()
+        renderer.render("data", (&name.into(), &labels), &Default::default(), &mut (1 << 20)).is_ok()
     });
     assert_eq!(rendered, [true, false]);
+}
+
+/// A set of 600 KiB, with this many overrides that give each cluster an image of its own.
+fn large(overrides: usize) -> Value {
+    let mut set = super::world::set("v1");
+    set["metadata"]["annotations"] = json!({"padding": "x".repeat(600 << 10)});
+    let patch = json!({"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": super::world::set("<<cluster.name>>")["spec"]});
+    json!({"manifests": [set], "overrides": vec![json!({"clusters": {}, "patches": [patch]}); overrides]})
+}
+
+#[test]
+fn costly_overrides_are_rendered_by_a_job_and_only_once() {
+    let mut world = World::new(&["a", "b", "c"]);
+    world.check = |world, _, _| assert!(world.members.values().filter(|it| it.wanted().is_some()).count() == 3);
+    world.apply("db", "", &large(1));
+    world.finish_all();
+    assert_eq!(world.begun, ["a", "b", "c"].map(|cluster| ["db", cluster, cluster]));
+    world.apply("db", "", &large(1));
+    world.join("b unrelated=label");
+    assert_eq!((world.render_jobs, world.reason("db").as_str()), (1, "Ready"));
+}
+
+#[test]
+fn overrides_that_make_too_much_between_them_are_refused_with_none_rendered() {
+    for overrides in [200, 1024] {
+        let mut world = World::new(&["a", "b", "c"]);
+        world.apply("db", "", &large(overrides));
+        assert_eq!((world.render_jobs, world.status("db").clusters.failed), (0, 3));
+    }
 }

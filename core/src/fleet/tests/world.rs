@@ -117,6 +117,7 @@ pub struct World {
     pub members: BTreeMap<(String, String), Member>,
     pub ledger: Option<Ledger>,
     pub ledger_writes: usize,
+    pub render_jobs: usize,
     /// While set, no ledger is stored.
     pub hub_is_slow: bool,
     pub revisions: Vec<(WorkloadKey, Uid, Snapshot)>,
@@ -141,6 +142,7 @@ impl World {
             members: BTreeMap::new(),
             ledger: None,
             ledger_writes: 0,
+            render_jobs: 0,
             hub_is_slow: false,
             revisions: Vec::new(),
             verdicts: Vec::new(),
@@ -363,6 +365,10 @@ impl World {
                 copies.into_iter().for_each(|(name, copy)| self.fleet.set_secret("data", &name, Some(copy)));
                 self.revisions.push((workload.clone(), uid.clone(), Snapshot::clone(&snapshot)));
                 self.fleet.add_revision(&workload, &uid, Snapshot::clone(&snapshot));
+            }
+            Effect::Render { workload, uid, job } => {
+                self.render_jobs += 1;
+                self.fleet.rendered(&workload, &uid, job.run());
             }
             Effect::Prune { workload, revisions, .. } => {
                 self.revisions.retain(|(key, _, it)| *key != workload || !revisions.contains(&it.number))

@@ -308,6 +308,7 @@ impl Target {
             assignment: self.assignment.as_deref(),
             answered: self.answered,
             interrupted: false,
+            parked: false,
             preflight: self.preflight.as_ref(),
             wait: self.progress.wait.as_ref(),
             obstacle: self.obstacle.as_ref(),

@@ -824,12 +824,22 @@ spec:
                         type: string
                     type: object
                   type: array
+                expeditedIn:
+                  description: "The clusters that `ballast expedite --cluster` lets take the newest revision out of turn."
+                  items:
+                    type: string
+                  type: array
                 observedGeneration:
                   description: "The generation that this status describes."
                   type: integer
                 paused:
                   description: "Whether `ballast pause` is in force for the whole workload."
                   type: boolean
+                pausedIn:
+                  description: "The clusters in which `ballast pause --cluster` is in force for this workload."
+                  items:
+                    type: string
+                  type: array
                 revision:
                   description: "The newest revision, or 0 if there is none yet."
                   minimum: 0.0
@@ -1275,9 +1285,10 @@ spec:
                     - Recreate
                     - Release
                     - Expedite
+                    - Overrule
                   type: string
                 clusters:
-                  description: "Limits Pause, Resume, Retry, Restart and Recreate to these clusters. Release needs it."
+                  description: "Limits Pause, Resume, Retry, Restart, Recreate and an approval of volumes to these clusters. With Expedite, they take the revision out of turn. Release needs it."
                   items:
                     maxLength: 63
                     type: string
@@ -1300,12 +1311,16 @@ spec:
                   maxLength: 63
                   type: string
                 volumes:
-                  description: "Approve the revision's risks to volumes."
+                  description: "Approve the risks to volumes that the clusters report now, once."
                   type: boolean
                 workload:
                   description: "A FleetWorkload of this namespace."
                   maxLength: 63
                   minLength: 1
+                  type: string
+                workloadUid:
+                  description: "The UID that the workload must have, so that an action which comes back from a backup is not done again. Overrule needs it."
+                  maxLength: 64
                   type: string
               required:
                 - workload
@@ -1319,8 +1334,10 @@ spec:
                   rule: "!(self.action in ['Approve', 'Expedite']) || has(self.revision)"
                 - message: "Release needs clusters"
                   rule: "self.action != 'Release' || has(self.clusters) && size(self.clusters) > 0"
-                - message: "has an unknown field; its fields are action, clusters, reason, requestedBy, revision, stage, volumes, workload"
-                  rule: "size(dyn(self)) <= (has(self.action) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.reason) ? 1 : 0) + (has(self.requestedBy) ? 1 : 0) + (has(self.revision) ? 1 : 0) + (has(self.stage) ? 1 : 0) + (has(self.volumes) ? 1 : 0) + (has(self.workload) ? 1 : 0)"
+                - message: "Overrule needs workloadUid"
+                  rule: "self.action != 'Overrule' || has(self.workloadUid)"
+                - message: "has an unknown field; its fields are action, clusters, reason, requestedBy, revision, stage, volumes, workload, workloadUid"
+                  rule: "size(dyn(self)) <= (has(self.action) ? 1 : 0) + (has(self.clusters) ? 1 : 0) + (has(self.reason) ? 1 : 0) + (has(self.requestedBy) ? 1 : 0) + (has(self.revision) ? 1 : 0) + (has(self.stage) ? 1 : 0) + (has(self.volumes) ? 1 : 0) + (has(self.workload) ? 1 : 0) + (has(self.workloadUid) ? 1 : 0)"
             status:
               properties:
                 at:
