@@ -1,9 +1,10 @@
 //! One cluster's typed steps, and the planner that makes them from findings.
 
 mod planner;
+mod risks;
 
-pub use planner::{plan, risks};
-use serde::{Deserialize, Serialize};
+pub use planner::{plan, removes_early};
+pub use risks::{Risk, risks};
 
 use crate::{
     findings::{Binding, Growth},
@@ -21,14 +22,6 @@ pub struct Plan {
     pub risks: Vec<String>,
 }
 
-/// Something that a plan does to data, and that a person must approve.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Risk {
-    /// In words, which the names of the claims follow.
-    pub effect: String,
-    pub claims: Vec<String>,
-}
-
 impl Plan {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.phases.iter().flat_map(|phase| &phase.lanes).flat_map(|lane| &lane.steps)
@@ -38,7 +31,7 @@ impl Plan {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Phase {
     pub lanes: Vec<Lane>,
-    /// How many lanes run together.
+    /// How many lanes run together, besides any at the front that have no shard.
     pub width: usize,
 }
 
@@ -86,6 +79,10 @@ pub enum Step {
     ReplacePods {
         set: String,
     },
+    /// Start a Job that the pods wait for. It is waited for later.
+    StartJob {
+        name: String,
+    },
     RunJob {
         name: String,
     },
@@ -115,6 +112,7 @@ impl Step {
             Self::Recreate { .. } => "recreate",
             Self::Scale { .. } => "scale",
             Self::ReplacePods { .. } => "replace pods",
+            Self::StartJob { .. } => "start job",
             Self::RunJob { .. } => "run job",
             Self::AwaitDeployment { .. } => "await deployment",
             Self::Settle => "settle",
@@ -134,7 +132,7 @@ impl Step {
             | Self::Recreate { set, .. }
             | Self::Scale { set, .. }
             | Self::ReplacePods { set } => Some(ObjectId::stateful_set(set)),
-            Self::RunJob { name } => Some(ObjectId::new("batch/v1", "Job", name)),
+            Self::StartJob { name } | Self::RunJob { name } => Some(ObjectId::job(name)),
             Self::AwaitDeployment { name } => Some(ObjectId::new("apps/v1", "Deployment", name)),
             Self::Settle => None,
         }
