@@ -69,6 +69,24 @@ async fn a_cluster_that_is_deselected_in_mid_change_counts_until_its_pod_is_back
 }
 
 #[tokio::test]
+async fn a_deleted_workload_that_was_left_with_a_pod_down_counts_against_budgets_until_it_is_released() {
+    let case = Case::one("deleted-down").await;
+    let (db, cache) = (Workload::db().replicas(2), Workload::of("cache", [stateful_set("cache")]).replicas(1));
+    let budget = json!({"spec": {"namespaces": ["deleted-down"], "maxUnavailable": 1}});
+    case.hub.apply(&object("FleetBudget", "deleted-down", budget)).await;
+    case.roll_out(&db).await;
+    begin_change(&case, &case.witness().await, &db).await;
+    case.hub.delete("FleetWorkload", "db").await;
+    case.gone(&case.hub, "FleetWorkload", "db").await;
+    case.apply(&cache).await;
+    calm().await;
+    assert_eq!(case.member("a").find("StatefulSet", "cache").await, None);
+    assert_contains(&case.reports_of("cache", "Permit").await.message, "deleted-down/db in a");
+    case.ballast(&["release", "db", "--cluster", "a"]).await;
+    case.ready("cache").await;
+}
+
+#[tokio::test]
 async fn a_journal_that_is_lost_in_mid_change_frees_no_permit_and_makes_no_bad_build_the_last_good() {
     let case = Private::new("journal-lost", &["a", "b"], |launch| launch).await;
     let db = Workload::db().replicas(2).spec("/rollout/onCreateFailure", "Ignore");

@@ -40,7 +40,7 @@ pub struct WorkloadInput {
 
 impl Fleet {
     pub fn set_workload(&mut self, input: WorkloadInput) {
-        let id = self.intern(&input.key);
+        let (id, doubtful) = (self.intern(&input.key), self.books.doubtful);
         let workload = self.workload_mut(id);
         if workload.record.uid != input.uid {
             // What the last workload of this name was doing in a cluster still needs its permit.
@@ -57,7 +57,9 @@ impl Fleet {
         if workload.life == Life::Gone {
             workload.departure = Departure::default();
             workload.has_past = input.status.revision > 0;
-            workload.restore_pauses(&input.status);
+            if doubtful {
+                workload.restore_pauses(&input.status);
+            }
         }
         workload.life = if input.deleting { Life::Deleting } else { Life::Live };
         workload.highest_seen = workload.highest_seen.max(workload.revision()).max(Revision(input.status.revision));

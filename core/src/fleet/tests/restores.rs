@@ -4,7 +4,11 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::{rollouts::installed, world::World};
-use crate::{fleet::HISTORY, samples, spec::WorkloadStatus};
+use crate::{
+    fleet::{HISTORY, Ledger},
+    samples,
+    spec::WorkloadStatus,
+};
 
 fn roll_out(world: &mut World, image: &str) {
     world.apply("db", image, &json!({}));
@@ -101,6 +105,7 @@ fn a_pause_outlasts_a_ledger_that_is_lost_or_restored() {
         let backup = world.ledger.clone().filter(|_| restored);
         world.act(&json!({"workload": "db", "action": "Pause", "clusters": ["a"]}));
         world.ledger = backup;
+        world.ledger.iter_mut().for_each(Ledger::doubt);
         world.fail_over();
         roll_out(&mut world, "v2");
         let WorkloadStatus { clusters, paused_in, .. } = world.status("db");
