@@ -69,6 +69,24 @@ async fn a_cluster_that_is_deselected_in_mid_change_counts_until_its_pod_is_back
 }
 
 #[tokio::test]
+async fn a_deleted_workload_that_was_left_with_a_pod_down_counts_against_budgets_until_it_is_released() {
+    let case = Case::one("deleted-down").await;
+    let (db, cache) = (Workload::db().replicas(2), Workload::of("cache", [stateful_set("cache")]).replicas(1));
+    let budget = json!({"spec": {"namespaces": ["deleted-down"], "maxUnavailable": 1}});
+    case.hub.apply(&object("FleetBudget", "deleted-down", budget)).await;
+    case.roll_out(&db).await;
+    begin_change(&case, &case.witness().await, &db).await;
+    case.hub.delete("FleetWorkload", "db").await;
+    case.gone(&case.hub, "FleetWorkload", "db").await;
+    case.apply(&cache).await;
+    calm().await;
+    assert_eq!(case.member("a").find("StatefulSet", "cache").await, None);
+    assert_contains(&case.reports_of("cache", "Permit").await.message, "deleted-down/db in a");
+    case.ballast(&["release", "db", "--cluster", "a"]).await;
+    case.ready("cache").await;
+}
+
+#[tokio::test]
 async fn a_journal_that_is_lost_in_mid_change_frees_no_permit_and_makes_no_bad_build_the_last_good() {
     let case = Private::new("journal-lost", &["a", "b"], |launch| launch).await;
     let db = Workload::db().replicas(2).spec("/rollout/onCreateFailure", "Ignore");
@@ -113,6 +131,35 @@ async fn a_journal_from_a_backup_frees_no_permit() {
     .await;
     case.roll_out(&db.image("2")).await;
     witness.timeline().await.assert_safe();
+}
+
+#[tokio::test]
+async fn a_change_that_succeeds_while_its_journal_is_lost_goes_on_by_itself() {
+    let case = Private::new("journal-late", &["a", "b"], |launch| launch).await;
+    let db = Workload::db().replicas(1);
+    case.roll_out(&db).await;
+    let witness = case.witness().await;
+    case.apply(&db.held_back()).await;
+    let first = witness.first_stop().await;
+    let agent = &case.member_in(&first).agent;
+    agent.process().kill().unwrap();
+    home(&case, &first).delete("Secret", journal(&case, &first, "db").await.name()).await;
+    agent.restart().unwrap();
+    case.reports("JournalLost").await;
+    case.member(&first).annotate("Pod", "db-0", simulator::READY, "true").await;
+    case.tags_become(if first == "a" { "b" } else { "a" }, &["starting!"]).await;
+    witness.timeline().await.assert_safe();
+}
+
+#[tokio::test]
+async fn a_journal_that_is_damaged_under_a_running_agent_is_written_again() {
+    let case = Private::one("journal-mended").await;
+    let db = Workload::db().replicas(1);
+    case.roll_out(&db).await;
+    let name = journal(&case, "a", "db").await.name().to_owned();
+    home(&case, "a").set("Secret", &name, "/data/record.json.gz", "Z2FyYmFnZQ==").await;
+    case.apply(&db.image("unpullable")).await;
+    assert_contains(&case.reports("ImagePullFailed").await.message, "the last good revision is back");
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ mod link;
 mod lost_records;
 mod manual;
 mod model;
+mod neighbours;
 mod operators;
 mod plans;
 mod pod_checks;
