@@ -1,14 +1,15 @@
 //! What the agent stores: one Secret in its own namespace for each journal, and one for its identity. Journals are
 //! Secrets because a rollback with no hub needs the last good Secret values.
 
+mod packing;
+
 use std::{
     collections::HashSet,
-    io::{Read, Write as _},
     sync::{Mutex, MutexGuard},
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use ballast_core::{
     id::{Digest, ObjectId, WorkloadKey},
     member::{
@@ -20,17 +21,12 @@ use ballast_core::{
     },
     outcome::{Failure, FailureReason, WaitReason},
 };
-use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use futures::future::try_join_all;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use self::packing::{PART, Packed, RECORD_LABEL, encode, has_known_format, parts_of};
 use crate::cluster::{Api, Namespace, Propagation, Write, backoff};
-
-const FORMAT: &str = "1";
-const FORMAT_LABEL: &str = "ballast.dev/format";
-const RECORD_LABEL: &str = "ballast.dev/record";
-const KEY: &str = "record.json.gz";
 
 pub struct Store {
     api: Api,
@@ -43,11 +39,12 @@ pub struct Store {
 pub struct Stored<T> {
     pub value: T,
     version: Option<String>,
+    parts: Vec<ObjectId>,
 }
 
 impl<T> Stored<T> {
     pub fn unsaved(value: T) -> Self {
-        Self { value, version: None }
+        Self { value, version: None, parts: Vec::new() }
     }
 
     pub fn is_saved(&self) -> bool {
@@ -82,27 +79,41 @@ impl Store {
         self.damaged.lock().expect("no holder panics")
     }
 
-    async fn secrets<T: Record>(&self) -> Result<Vec<Value>> {
-        let selector = format!("{RECORD_LABEL}={}", T::KIND);
+    async fn secrets(&self, kind: &str) -> Result<Vec<Value>> {
+        let selector = format!("{RECORD_LABEL}={kind}");
         Ok(until_answered(|| self.home().list("v1", "Secret", &selector)).await?)
     }
 
+    /// Reads the record that begins in this Secret. The inner error is a damaged one.
+    async fn open<T: Record>(&self, first: Value) -> Result<Result<Stored<T>>, Failure> {
+        let (ids, version) = (parts_of(&first), Some(binding(&first).version));
+        let parts = until_answered(|| try_join_all(ids.iter().map(|id| self.home().get(id)))).await?;
+        let packed = Packed { first, parts: parts.into_iter().flatten().collect() };
+        Ok(packed.decode().map(|value| Stored { value, version, parts: ids }))
+    }
+
     pub async fn all<T: Record>(&self) -> Result<Vec<Stored<T>>> {
-        self.secrets::<T>().await?.iter().map(decode).collect()
+        let secrets = self.secrets(T::KIND).await?;
+        try_join_all(secrets.into_iter().map(|secret| self.open(secret))).await?.into_iter().collect()
     }
 
     /// Those that can be read. The others are remembered as damaged.
     pub async fn journals(&self) -> Result<Vec<Stored<Journal>>> {
-        let mut journals = Vec::new();
-        for secret in self.secrets::<Journal>().await? {
-            match decode(&secret) {
+        let (mut journals, mut in_use) = (Vec::new(), Vec::new());
+        for secret in self.secrets(Journal::KIND).await? {
+            let name = secret.name().to_owned();
+            in_use.extend(parts_of(&secret));
+            match self.open(secret).await? {
                 Ok(journal) => journals.push(journal),
                 Err(error) => {
                     tracing::error!("{error:#}");
-                    self.damaged().insert(secret.name().into());
+                    self.damaged().insert(name);
                 }
             }
         }
+        // A crash between the writes of a record leaves parts that nothing names.
+        let parts = self.secrets(PART).await?.into_iter().map(|part| ObjectId::core("Secret", part.name()));
+        self.discard(parts.filter(|id| !in_use.contains(id))).await;
         Ok(journals)
     }
 
@@ -123,7 +134,7 @@ impl Store {
             WaitReason::JournalLost.because(message).on(&id).with_backoff()
         };
         if let Some(secret) = self.home().get(&id).await.map_err(|error| wait(error.into()))? {
-            *stored = decode(&secret).map_err(wait)?;
+            *stored = self.open(secret).await?.map_err(wait)?;
         }
         self.damaged().remove(&id.name);
         Ok(())
@@ -132,7 +143,10 @@ impl Store {
     pub async fn journal(&self, workload: &WorkloadKey) -> Result<Journal> {
         let blank = Journal::new(workload.clone());
         let secret = self.home().get(&ObjectId::core("Secret", &blank.secret_name())).await?;
-        secret.map_or(Ok(blank), |secret| Ok(decode(&secret)?.value))
+        match secret {
+            Some(secret) => Ok(self.open(secret).await??.value),
+            None => Ok(blank),
+        }
     }
 
     /// Replaces the record, by compare-and-swap. It does not return until it knows whether the write landed.
@@ -140,13 +154,31 @@ impl Store {
     /// If someone else has written meanwhile, `stored` becomes what they wrote and the result is [`Snag::Moved`].
     pub async fn save<T: Record>(&self, stored: &mut Stored<T>, value: T) -> Result<(), Snag> {
         let id = ObjectId::core("Secret", &value.secret_name());
-        let mut secret = encode(&value).map_err(|error| unusable(&id, &error))?;
+        let Packed { first: mut secret, parts } = encode(&value).map_err(|error| unusable(&id, &error))?;
+        for part in &parts {
+            let id = ObjectId::core("Secret", part.name());
+            // A conflict is with a try whose reply was lost.
+            let create =
+                async || self.create(&id, part).await.map(drop).or_else(|it| it.is_conflict().then_some(()).ok_or(it));
+            until_answered(create).await?;
+        }
+        let replaced = stored.parts.clone();
+        let result = self.swap(stored, value, &mut secret).await;
+        // After any other error, the record may be either.
+        if matches!(result, Ok(()) | Err(Snag::Moved(_))) {
+            self.discard(replaced.into_iter().chain(parts_of(&secret)).filter(|id| !stored.parts.contains(id))).await;
+        }
+        result
+    }
+
+    async fn swap<T: Record>(&self, stored: &mut Stored<T>, value: T, secret: &mut Value) -> Result<(), Snag> {
+        let id = ObjectId::core("Secret", secret.name());
         loop {
             secret.put("/metadata/resourceVersion", stored.version.clone());
             let written = until_answered(|| async {
                 let reply = match stored.version {
-                    Some(_) => self.home().patch(&id, &secret, Write::Real).await,
-                    None => self.create(&id, &secret).await,
+                    Some(_) => self.home().patch(&id, secret, Write::Real).await,
+                    None => self.create(&id, secret).await,
                 };
                 match reply {
                     Err(error) if error.is_conflict() || error.is_not_found() => {
@@ -155,22 +187,20 @@ impl Store {
                     reply => Ok((true, Some(reply?))),
                 }
             });
-            match written.await? {
-                (_, None) => stored.version = None,
-                (true, Some(secret)) => {
-                    *stored = Stored { value, version: Some(binding(&secret).version) };
-                    return Ok(());
-                }
+            let (landed, Some(live)) = written.await? else {
+                stored.version = None;
+                continue;
+            };
+            let (version, is_known) = (Some(binding(&live).version), has_known_format(&live));
+            if landed {
+                *stored = Stored { value, version, parts: parts_of(&live) };
+                return Ok(());
+            }
+            match self.open::<T>(live).await? {
                 // It was damaged after it was read, so what is in memory is the better copy.
-                (false, Some(secret))
-                    if stored.is_saved()
-                        && secret.label(FORMAT_LABEL) == Some(FORMAT)
-                        && decode::<T>(&secret).is_err() =>
-                {
-                    stored.version = Some(binding(&secret).version);
-                }
-                (false, Some(secret)) => {
-                    let found: Stored<T> = decode(&secret).map_err(|error| unusable(&id, &error))?;
+                Err(_) if stored.is_saved() && is_known => stored.version = version,
+                Err(error) => return Err(unusable(&id, &error).into()),
+                Ok(found) => {
                     let (ours, untouched) = (found.value == value, found.value == stored.value);
                     *stored = found;
                     if !untouched || ours {
@@ -180,6 +210,24 @@ impl Store {
                 }
             }
         }
+    }
+
+    /// A part that this fails to delete goes when the agent next starts.
+    async fn discard(&self, parts: impl IntoIterator<Item = ObjectId>) {
+        for id in parts {
+            if let Err(error) = self.delete(&id).await {
+                tracing::info!(%error, "cannot delete a part of an old record");
+            }
+        }
+    }
+
+    /// Gives what it deleted.
+    async fn delete(&self, id: &ObjectId) -> Result<Option<Value>, ApiError> {
+        let secret = self.home().get(id).await?;
+        if let Some(secret) = &secret {
+            self.home().delete(id, (&binding(secret).uid, None), Propagation::Background, Write::Real).await?;
+        }
+        Ok(secret)
     }
 
     /// Saves an edit of the record, unless it changes nothing.
@@ -202,8 +250,8 @@ impl Store {
 
     pub async fn remove<T: Record>(&self, stored: &mut Stored<T>, blank: T) -> Result<(), ApiError> {
         let id = ObjectId::core("Secret", &stored.value.secret_name());
-        if let Some(secret) = self.home().get(&id).await? {
-            self.home().delete(&id, (&binding(&secret).uid, None), Propagation::Background, Write::Real).await?;
+        if let Some(secret) = self.delete(&id).await? {
+            self.discard(parts_of(&secret)).await;
         }
         self.damaged().remove(&id.name);
         *stored = Stored::unsaved(blank);
@@ -228,33 +276,6 @@ where
 
 fn unusable(id: &ObjectId, error: &anyhow::Error) -> Failure {
     FailureReason::InvalidSpec.because(format!("{error:#}")).on(id)
-}
-
-fn encode<T: Record>(value: &T) -> Result<Value> {
-    let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
-    packer.write_all(&serde_json::to_vec(value)?)?;
-    Ok(json!({
-        "apiVersion": "v1", "kind": "Secret",
-        "metadata": {"name": value.secret_name(), "labels": {RECORD_LABEL: T::KIND, FORMAT_LABEL: FORMAT}},
-        "data": {KEY: BASE64_STANDARD.encode(packer.finish()?)},
-    }))
-}
-
-fn unpack(secret: &Value) -> Result<Vec<u8>> {
-    let format = secret.label(FORMAT_LABEL).unwrap_or("none");
-    ensure!(format == FORMAT, "it has format {format}, and this agent reads format {FORMAT}");
-    let packed = BASE64_STANDARD.decode(secret["data"][KEY].as_str().unwrap_or_default())?;
-    let mut json = Vec::new();
-    GzDecoder::new(&packed[..]).read_to_end(&mut json)?;
-    Ok(json)
-}
-
-fn decode<T: Record>(secret: &Value) -> Result<Stored<T>> {
-    // serde's own message may quote a value.
-    let damaged = |error: serde_json::Error| anyhow::anyhow!("it is damaged at column {}", error.column());
-    let read = || serde_json::from_slice(&unpack(secret)?).map_err(damaged);
-    let value = read().with_context(|| format!("cannot read the {} in Secret/{}", T::KIND, secret.name()))?;
-    Ok(Stored { value, version: Some(binding(secret).version) })
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Changes that go well.
 
 use ballast_lab::{Change, Fault, Webhook, simulator};
+use rand::distr::SampleString;
 
 use crate::harness::*;
 
@@ -244,4 +245,21 @@ async fn a_restart_happens_once_and_only_in_the_chosen_clusters() {
     case.a().agent.restart().unwrap();
     case.roll_out(&db.with(config_map("unused", "1"))).await;
     witness.after_calm().await.assert_undisturbed();
+}
+
+#[tokio::test]
+async fn a_workload_that_does_not_compress_can_be_updated_and_rolled_back() {
+    let case = Private::one("incompressible").await;
+    let noise = || config_map("noise", &rand::distr::Alphanumeric.sample_string(&mut rand::rng(), 740 * 1024));
+    let (db, first) = (Workload::db().replicas(1), noise());
+    case.roll_out(&db.clone().with(first.clone())).await;
+    case.apply(&db.clone().with(noise()).image("never-ready").spec("/rollout/podTimeout", "8s")).await;
+    case.tags_become("a", &["never-ready!"]).await;
+    case.a().agent.restart().unwrap();
+    case.reports("ReadyTimeout").await;
+    assert_eq!(case.member("a").get("ConfigMap", "noise").await["data"], first["data"]);
+
+    case.roll_out(&db.with(first).image("2")).await;
+    let home = Objects::new(case.cluster("a"), "incompressible-agent");
+    case.until("only an identity and a journal", async || (home.list("Secret").await.len() == 2).then_some(())).await;
 }

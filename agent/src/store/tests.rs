@@ -5,12 +5,16 @@ use ballast_core::{link::Hold, member::ownership::fill};
 use super::*;
 use crate::link::Identity;
 
+fn packed(fixture: &str) -> Packed {
+    Packed { first: serde_json::from_str(fixture).unwrap(), parts: Vec::new() }
+}
+
 /// Reads a fixture, and checks that writing it again would lose or change nothing.
 fn open_whole<T: Record>(fixture: &str) -> T {
-    let secret: Value = serde_json::from_str(fixture).unwrap();
-    let record: T = decode(&secret).unwrap().value;
+    let secret = packed(fixture);
+    let record: T = secret.decode().unwrap();
     let [mut before, after] =
-        [secret, encode(&record).unwrap()].map(|it| serde_json::from_slice::<Value>(&unpack(&it).unwrap()).unwrap());
+        [secret, encode(&record).unwrap()].map(|it| serde_json::from_slice::<Value>(&it.json().unwrap()).unwrap());
     // Later releases may add fields. An approval that names no claims covers nothing, and is not read.
     before.put("/change/approved", Value::Null);
     fill(&mut before, &after);
@@ -26,7 +30,7 @@ fn records_of_format_1_open_whole() {
 
 #[test]
 fn a_later_format_is_refused_by_name() {
-    let secret = serde_json::from_str(&include_str!("journal-1.json").replace(r#"": "1""#, r#"": "2""#)).unwrap();
-    let error = format!("{:#}", decode::<Journal>(&secret).err().unwrap());
-    assert!(error.contains("Secret/journal") && error.contains("format 2"), "{error}");
+    let secret = packed(&include_str!("journal-1.json").replace(r#"": "1""#, r#"": "3""#));
+    let error = format!("{:#}", secret.decode::<Journal>().err().unwrap());
+    assert!(error.contains("Secret/journal") && error.contains("format 3"), "{error}");
 }
