@@ -102,7 +102,9 @@ impl Fleet {
             || workload.wanted.as_ref().is_some_and(|wanted| !wanted.clusters.matches(&cluster.input.labels));
         workload.notice_older_journal(name, &mut report);
         workload.spend_approval(name, &report);
-        self.books.changed |= workload.settle_permit(name, &report, !unwanted);
+        // A cluster that was handed back may have a hold still. Only if the ledger is in doubt is its word enough.
+        let believed = !unwanted || self.books.doubtful || self.books.suspects.contains(name);
+        self.books.changed |= workload.settle_permit(name, &report, believed);
         // What it says of a revision from elsewhere may pass for news of this hub's revision of that number.
         if !unwanted && (report.deployed.as_ref().is_none_or(|it| workload.knows(it))) {
             self.books.changed |= workload.learn(name, &report);
@@ -173,7 +175,7 @@ impl Workload {
     }
 
     /// Frees the permit that a report is done with, or records the one that it holds. Says whether it did either.
-    fn settle_permit(&mut self, name: &ClusterName, report: &Report, wanted: bool) -> bool {
+    fn settle_permit(&mut self, name: &ClusterName, report: &Report, believed: bool) -> bool {
         let record = &mut self.record;
         let asks = report.findings.is_some();
         match (record.permits.get_mut(name), report.hold) {
@@ -186,7 +188,7 @@ impl Workload {
             (Some(permit), Some(_)) if permit.reported && asks && permit.revision == report.attempt.revision => {
                 std::mem::take(&mut permit.revision) != Revision(0)
             }
-            (None, Some(hold)) if wanted && !record.released.contains(name) => {
+            (None, Some(hold)) if believed && !record.released.contains(name) => {
                 let ours = report.attempt.uid == record.uid;
                 let revision =
                     if ours && (!asks || hold == Hold::Interrupted) { report.attempt.revision } else { Revision(0) };

@@ -145,8 +145,9 @@ impl Fleet {
         let (revision, retry) = if removing && target.selected {
             (target.goal, target.obstacle) = (Some(Goal::Delete), None);
             (newest, REMOVAL_RETRIES + retry(retries))
-        } else if *life != Life::Live || wanted.is_some() && !target.selected && !foreign {
-            // A cluster with a revision from elsewhere is left alone, since the selector may be as old as the rest.
+        } else if *life == Life::Deleting || !foreign && (*life == Life::Gone || wanted.is_some() && !target.selected) {
+            // A cluster with a revision from elsewhere is left alone, and keeps the journal that shows it: the selector
+            // may be as old as the rest, and a workload that is absent may be about to be restored.
             (target.goal, target.obstacle) = (Some(Goal::Orphan), None);
             (newest, ORPHAN_RETRIES)
         } else if let Some(renderer) = revisions.get_mut(&due).filter(|_| target.selected) {
@@ -327,6 +328,7 @@ fn has_left(it: Situation) -> bool {
         // An agent that has the workload reports it when it is back, and is told then.
         Some(Goal::Orphan) => done || !it.target.selected && it.cluster.link.is_none() && it.permit().is_none(),
         Some(Goal::Delete) => done,
-        Some(Goal::Run(_)) | None => false,
+        None => it.workload.life == Life::Gone && it.target.diverged && !holds,
+        Some(Goal::Run(_)) => false,
     }
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{rollouts::installed, world::World};
 use crate::{
     fleet::{HISTORY, Ledger},
+    link::{Hold, Report},
     samples,
     spec::WorkloadStatus,
 };
@@ -111,4 +112,33 @@ fn a_pause_outlasts_a_ledger_that_is_lost_or_restored() {
         let WorkloadStatus { clusters, paused_in, .. } = world.status("db");
         assert_eq!((clusters.ready, paused_in), (2, vec!["a".into()]));
     }
+}
+
+#[test]
+fn a_ledger_that_is_restored_before_its_workload_does_not_make_the_members_forget_what_they_run() {
+    let mut world = installed(&json!({}));
+    let ledger = world.ledger.clone();
+    roll_out(&mut world, "v2");
+    (world.ledger, world.revisions, world.workloads) = (ledger, Vec::new(), Default::default());
+    world.take_over();
+    world.wait(60);
+    assert!(world.ledger.as_ref().unwrap().records.is_empty());
+    assert!(world.members.values().all(|member| member.running.is_some()));
+    world.apply("db", "v1", &json!({}));
+    assert_eq!((world.busy().as_str(), world.reason("db").as_str()), ("", "Diverged"));
+}
+
+#[test]
+fn a_cluster_that_was_deselected_with_a_pod_down_counts_after_the_ledger_is_lost() {
+    let mut world = installed(&json!({}));
+    let left_down = Report { hold: Some(Hold::Degraded), ..world.member("db", "a").report("a") };
+    let others = json!({"clusters": {"matchExpressions": [{"key": "ring", "operator": "DoesNotExist"}]}});
+    world.apply("db", "v1", &others);
+    world.offline("a");
+    world.ledger = None;
+    world.fail_over();
+    world.fleet.connect(&"a".into(), 10, "test".into());
+    world.fleet.report(&"a".into(), left_down);
+    world.settle();
+    assert_eq!(world.fleet.totals().permits, 1);
 }
