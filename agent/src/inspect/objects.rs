@@ -6,14 +6,11 @@ use ballast_core::{
     id::{Digest, ObjectId},
     member::{
         claims,
-        desired::{self, desired},
         diff::{differences, requested_size},
         disruption::Group,
         jobs,
         json::Object,
-        marks,
-        ownership::must_adopt,
-        secrets,
+        marks, secrets,
         services::{self, Component},
         snag::{ApiError, Snag},
         strategy,
@@ -24,17 +21,13 @@ use ballast_core::{
 };
 use serde_json::Value;
 
-use super::{Inspector, Part};
+use super::{Inspector, Part, adoption::Takeover};
 use crate::cluster::{Namespace, Write};
 
 /// Every cluster has it. Dry runs go there while the workload's namespace does not exist.
-const STAND_IN: &str = "default";
+pub(super) const STAND_IN: &str = "default";
 
 impl Inspector<'_> {
-    pub(super) fn must_adopt(&self, id: &ObjectId, live: &Value) -> Result<bool, Snag> {
-        Ok(must_adopt(id, live, self.workload, self.request.policy.adopt)?)
-    }
-
     /// Dry-runs a create. Gives what would be stored, if the server got that far.
     ///
     /// With `replaces`, something that it stands in for is counted by quotas already.
@@ -89,9 +82,8 @@ impl Inspector<'_> {
         if self.namespace_exists || self.intent.bundle.manifests.is_empty() {
             return Ok(None);
         }
-        let (id, object) =
-            (ObjectId::core("Namespace", &self.workload.namespace), desired::namespace(&self.workload.namespace));
-        self.try_create(&id, &object, false).await?;
+        let id = ObjectId::core("Namespace", &self.workload.namespace);
+        let object = self.try_namespace(&id).await?;
         Ok(Some((id.clone(), Part { body: Some(Manifest::new(&object)?), ..changed(id, None, false) })))
     }
 
@@ -115,10 +107,10 @@ impl Inspector<'_> {
 
     pub(super) async fn object(&self, manifest: &Manifest) -> Result<Part, Snag> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
-        let object = desired(manifest, live, self.intent);
+        let mut object = self.desired(manifest, live);
         let mut part = match live {
             None => self.try_apply_new(id, &object, false).await.map(|_| changed(id.clone(), None, false))?,
-            Some(live) => self.try_update_object(id, live, &object).await?,
+            Some(live) => self.try_update_object(id, live, &mut object).await?,
         };
         let mut had = self.request.journal.last_good.iter().flat_map(|good| &good.bundle.manifests);
         if live.is_none() && id.is("", "PersistentVolumeClaim") && had.any(|it| it.id() == id) {
@@ -131,15 +123,19 @@ impl Inspector<'_> {
         Ok(part)
     }
 
-    async fn try_update_object(&self, id: &ObjectId, live: &Value, object: &Value) -> Result<Part, Snag> {
-        let adopt = self.must_adopt(id, live)?;
+    async fn try_update_object(&self, id: &ObjectId, live: &Value, object: &mut Value) -> Result<Part, Snag> {
+        let notes = self.guard_handover(id, object, live).into_iter().collect();
+        let Takeover { adopt, partial } = self.takeover(id, object, live)?;
+        if let Some(partial) = partial {
+            *object = partial;
+        }
         let trial = strategy::trial(object, live);
-        let mut applied = self.home.apply(id, trial.as_ref().unwrap_or(object), marks::MANAGER, Write::DryRun).await?;
+        let mut applied = self.try_apply(id, trial.as_ref().unwrap_or(object), live, adopt).await?;
         trial.inspect(|_| applied.put(strategy::FIELD, object.at(strategy::FIELD).clone()));
 
-        let mut part = Part { has_strays: adopt, ..Part::default() };
+        let mut part = Part { has_strays: adopt, notes, ..Part::default() };
         if !adopt {
-            part.remove_strays(id, &mut applied, self.exacting);
+            part.remove_strays(id, live, &mut applied, self.exacting);
         }
         match services::stays_headless(live, object).filter(|_| id.is("", "Service")) {
             Some(refusal) if self.exacting && !self.intent.rollback => return Err(refusal.into()),
@@ -151,7 +147,7 @@ impl Inspector<'_> {
             part.left = self.intent.rollback.then(|| format!("{id} (it has grown, and cannot shrink)"));
         }
         part.differences = differences(id, live, &applied);
-        if !part.differences.is_empty() {
+        if adopt || !part.differences.is_empty() {
             part.findings = changed(id.clone(), Some(live), adopt).findings;
         }
         Ok(part)
@@ -212,7 +208,7 @@ impl Inspector<'_> {
         };
         let live = self.live.get(id);
         live.map(|live| self.must_adopt(id, live)).transpose()?;
-        let mut object = desired(manifest, None, self.intent);
+        let mut object = self.desired(manifest, None);
         object.annotate(marks::RUN, Digest::of_json(attempt).to_string());
         self.try_apply_new(id, &object, live.is_some()).await?;
         if finding.early || (finding.before && !jobs::is_deleted_after(&object, true)) {

@@ -36,12 +36,10 @@ pub struct Part {
 
 impl Part {
     /// Takes other managers' additions out of what a dry run `applied`; or, unless that is due `now`, notes them.
-    pub fn remove_strays(&mut self, id: &ObjectId, applied: &mut Value, now: bool) {
+    pub fn remove_strays(&mut self, id: &ObjectId, live: &Value, applied: &mut Value, now: bool) {
+        self.has_strays = now && strays::without(id, live).is_some();
         match strays::without(id, applied) {
-            Some(clean) if now => {
-                *applied = clean;
-                self.has_strays = true;
-            }
+            Some(clean) if now => *applied = clean,
             Some(clean) => self.notes.push(strays::note(id, applied, &clean)),
             None => {}
         }

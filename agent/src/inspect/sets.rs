@@ -9,11 +9,10 @@ use ballast_core::{
     member::{
         assess::{Assessment, Evidence, Service, assess, live_replicas},
         claims,
-        desired::desired,
         diff::{differences, holds_template, immutable_fields},
         disruption::Group,
         json::Object,
-        marks, ownership, probation, recreate, roll,
+        marks, ownership, probation, recreate, repeats, roll,
         services::Component,
         snag::{ApiError, Snag},
         strays,
@@ -23,7 +22,7 @@ use ballast_core::{
 };
 use serde_json::Value;
 
-use super::{Inspector, Part};
+use super::{Inspector, Part, adoption::Takeover};
 use crate::cluster::{Namespace, Propagation, Write};
 
 /// Each replica costs requests and memory here, and no StatefulSet that works comes near it.
@@ -69,12 +68,18 @@ impl Inspector<'_> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
         let pods = self.pods_of(&id.name);
         let mut object = self.desired_set(manifest, &pods)?;
-        let adopt = live.map_or(Ok(false), |live| self.must_adopt(id, live))?;
+        let Takeover { adopt, partial } = live.map_or(Ok(Takeover::default()), |it| self.takeover(id, &object, it))?;
         let (mut change, mut next) = match live {
             None => {
                 (SetChange::Create, self.try_apply_new(id, &object, false).await?.unwrap_or_else(|| object.clone()))
             }
-            Some(live) => self.try_update(id, live, &object, adopt).await?,
+            Some(live) => match self.try_partial_update(id, live, partial, adopt).await? {
+                Some((partial, next)) => {
+                    object = partial;
+                    (SetChange::Update, next)
+                }
+                None => self.try_update(id, live, &object, adopt).await?,
+            },
         };
 
         let mut part = Part { has_strays: adopt, ..Part::default() };
@@ -82,7 +87,7 @@ impl Inspector<'_> {
             if change == SetChange::Update && !adopt {
                 // Pods that restart in any case are not restarted onto an addition.
                 let running = Running { set: Set::of(live).into(), pods: pods.clone() };
-                part.remove_strays(id, &mut next, self.exacting || running.has_stale_pods());
+                part.remove_strays(id, live, &mut next, self.exacting || running.has_stale_pods());
             }
             part.differences = differences(id, live, &next);
             if change == SetChange::Update && !adopt && part.differences.iter().all(|it| it.field == "spec.replicas") {
@@ -132,7 +137,7 @@ impl Inspector<'_> {
     /// The set to apply, with the count of replicas that it is to end with.
     fn desired_set(&self, manifest: &Manifest, pods: &Pods) -> Result<Value, Snag> {
         let (id, live, journal) = (manifest.id(), self.live.get(manifest.id()), self.request.journal);
-        let mut object = desired(manifest, live, self.intent);
+        let mut object = self.desired(manifest, live);
         if object.at("/spec/replicas").is_null() {
             let remembered = journal.size_in_hand(id);
             let found = || journal.sizes.get(&id.name).copied().unwrap_or(1).max(live_replicas(None, &object, pods));
@@ -189,6 +194,20 @@ impl Inspector<'_> {
         recreate::may_begin(blocker, self.request.journal)
     }
 
+    /// Gives `partial` back, with what the set would then be, if it can be applied. A new set would lack what it omits.
+    async fn try_partial_update(
+        &self,
+        id: &ObjectId,
+        live: &Value,
+        partial: Option<Value>,
+        adopt: bool,
+    ) -> Result<Option<(Value, Value)>, Snag> {
+        let Some(partial) = partial else { return Ok(None) };
+        let (change, mut next) = self.try_update(id, live, &partial, adopt).await?;
+        repeats::restore(&mut next, live);
+        Ok((change == SetChange::Update).then_some((partial, next)))
+    }
+
     /// Finds out how the live set can become `object`, and what it would then be.
     async fn try_update(
         &self,
@@ -208,7 +227,7 @@ impl Inspector<'_> {
             update.put("/spec/updateStrategy", live.at("/spec/updateStrategy").clone());
         }
         let requested = live.annotation(marks::RECREATED) != object.annotation(marks::RECREATED) && !adopt;
-        let refusal = match self.home.apply(id, &update, marks::MANAGER, Write::DryRun).await {
+        let refusal = match self.try_apply(id, &update, live, adopt).await {
             Ok(applied) if !adopt && !requested => return Ok((SetChange::Update, applied)),
             Ok(_) => None,
             Err(error) if error.code == 422 && error.is_invalid() => Some(error),

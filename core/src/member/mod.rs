@@ -2,7 +2,8 @@
 //!
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
 //! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`],
-//!   [`claims`], [`services`], [`strays`], [`needs`], [`providers`], [`quota`], [`disruption`], [`strategy`].
+//!   [`claims`], [`services`], [`strays`], [`needs`], [`providers`], [`quota`], [`disruption`], [`strategy`],
+//!   [`pod_security`], [`repeats`], [`malformed`].
 //! - Starting and ending a change: [`preflight`], [`permit`], [`approval`], [`journal`]; and reporting on it:
 //!   [`standing`], [`overdue`].
 //! - Running one: [`cursor`], [`roll`], [`probation`], [`health`], [`deadlines`], [`recreate`], [`growth`], [`jobs`].
@@ -22,16 +23,19 @@ pub mod health;
 pub mod jobs;
 pub mod journal;
 pub mod json;
+pub mod malformed;
 pub mod marks;
 pub mod needs;
 pub mod overdue;
 pub mod ownership;
 pub mod permit;
+pub mod pod_security;
 pub mod preflight;
 pub mod probation;
 pub mod providers;
 pub mod quota;
 pub mod recreate;
+pub mod repeats;
 pub mod roll;
 pub mod secrets;
 pub mod services;

@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use super::{bounds::holds_data, diff::differences, json::Object, marks, ownership::fill};
+use super::{bounds::holds_data, diff::differences, json::Object, marks, ownership::fill, repeats};
 use crate::id::ObjectId;
 
 const MANAGERS: &str = "/metadata/managedFields";
@@ -34,16 +34,23 @@ pub fn note(id: &ObjectId, object: &Value, clean: &Value) -> String {
 
 /// A merge patch that makes them Ballast's, and changes nothing else.
 pub fn takeover(id: &ObjectId, live: &Value) -> Value {
+    json!({"metadata": {"managedFields": taken_over(id, live).at(MANAGERS)}})
+}
+
+/// The object as it is after that patch.
+pub fn taken_over(id: &ObjectId, live: &Value) -> Value {
     let mut managers = live.items(MANAGERS).to_vec();
     let taken = take_from_others(id, &mut managers);
     for entry in managers.iter_mut().filter(|it| it["manager"] == marks::MANAGER && it["operation"] == "Apply") {
         fill(&mut entry["fieldsV1"], &taken);
     }
-    json!({"metadata": {"managedFields": managers}})
+    let mut object = live.clone();
+    object.put(MANAGERS, managers);
+    object
 }
 
 fn is_ours(entry: &Value) -> bool {
-    entry["manager"] == marks::MANAGER || entry["manager"] == marks::KEEPER
+    [marks::MANAGER, marks::KEEPER, repeats::MANAGER].iter().any(|manager| entry["manager"] == *manager)
 }
 
 fn take_from_others(id: &ObjectId, managers: &mut [Value]) -> Value {
