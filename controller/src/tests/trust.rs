@@ -8,7 +8,7 @@ use ballast_proto::{
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api,
-    api::{DeleteParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
 };
 use serde_json::json;
 use tonic::Code;
@@ -16,6 +16,7 @@ use tonic::Code;
 use super::{
     NAMESPACE,
     harness::{Agent, Credentials, Site, hello, redeem},
+    hub_with_crds,
 };
 use crate::{authority, resources::FleetCluster};
 
@@ -113,4 +114,70 @@ async fn the_ca_is_replaced_without_a_restart_or_a_new_token() {
     let mut outdated = first;
     outdated.identity.ca_bundle = member.identity.ca_bundle;
     assert!(async { Agent::open(outdated.dial(&replica).await?, hello("one")).await }.await.is_err());
+}
+
+/// CAs of one name with their keys, in the forms that cert-manager writes. They were made by openssl, for tests alone.
+const RENEWALS: [&str; 3] = [
+    include_str!("renewals/pkcs1.pem"),
+    include_str!("renewals/sec1-p256.pem"),
+    include_str!("renewals/sec1-p384.pem"),
+];
+
+#[tokio::test]
+async fn a_supplied_ca_that_is_renewed_with_a_new_key_cuts_no_agent_off() {
+    let lab = hub_with_crds().await;
+    let site = Site { client: lab.cluster("hub").client(), lab };
+    let secrets = Api::<Secret>::namespaced(site.client.clone(), NAMESPACE);
+    let supply = async |ca: &str, trusted: &str| {
+        let data = json!({"tls.crt": ca, "tls.key": ca, "ca.crt": trusted});
+        let secret = Patch::Apply(
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "fleet-ca"}, "stringData": data}),
+        );
+        secrets.patch("fleet-ca", &PatchParams::apply("cert-manager"), &secret).await.unwrap();
+    };
+    let published = async |ca: &str| {
+        let signer = &ca[..ca.find("-----END").unwrap()];
+        let look = || async {
+            Ok(crate::join::hub_info(&site.client, NAMESPACE).await.ok().filter(|it| it.ca_bundle.starts_with(signer)))
+        };
+        eventually("the CA to be published", look).await.unwrap();
+    };
+    let start = async || site.replica_with(&["--ca-secret", "fleet-ca"]).await;
+    let [first, second, third] = RENEWALS;
+    supply(first, first).await;
+    let replica = start().await;
+    published(first).await;
+    let (oldest, token) = (site.member(&replica, "a").await, site.invite("late", Duration::from_mins(1)).await);
+
+    supply(second, second).await;
+    published(second).await;
+    let older = site.member(&replica, "b").await;
+    // No controller sees this renewal happen, and no agent has heard of either.
+    replica.stop().await;
+    supply(third, third).await;
+    let replica = start().await;
+    published(third).await;
+    for member in [&oldest, &older] {
+        assert!(third.starts_with(&member.connect(&replica, &[]).await.welcome.ca_bundle));
+    }
+    redeem(&replica, &token, &KeyRequest::generate().unwrap()).await.unwrap();
+
+    let is_cut_off = async |member: &Credentials| {
+        let mut member = member.clone();
+        member.identity.ca_bundle = crate::join::hub_info(&site.client, NAMESPACE).await.unwrap().ca_bundle;
+        let open = async || Agent::open(member.dial(&replica).await?, hello("one")).await;
+        let refused = || async { Ok(open().await.err().filter(|it| it.code() == Code::Unauthenticated)) };
+        eventually("the certificate to be refused", refused).await.unwrap();
+    };
+    // A CA that has been listed in ca.crt is trusted only while it is.
+    supply(third, first).await;
+    let copies = ListParams::default().labels("ballast.dev/copy-of-ca");
+    eventually("its copy to go", || async { Ok((secrets.list(&copies).await?.items.len() == 2).then_some(())) })
+        .await
+        .unwrap();
+    supply(third, third).await;
+    is_cut_off(&oldest).await;
+    older.connect(&replica, &[]).await;
+    secrets.delete_collection(&DeleteParams::default(), &copies).await.unwrap();
+    is_cut_off(&older).await;
 }
