@@ -1,16 +1,18 @@
 //! Lists, then watches. Unlike kube's watcher, it says when it has lost sight of the server and when it has it back.
 
-use std::{collections::HashMap, fmt::Debug, time::Duration};
+use std::{collections::HashMap, fmt::Debug, marker::PhantomData, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use backon::ExponentialBackoff;
+use ballast_core::lenient;
 use futures::{StreamExt, stream::BoxStream};
 use kube::{
-    Api, Resource,
+    Api, Client, Resource,
     api::{ListParams, WatchEvent, WatchParams},
-    core::{ObjectList, ObjectMeta},
+    core::{ObjectList, ObjectMeta, Request},
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 
 use crate::api;
 
@@ -43,28 +45,58 @@ pub fn place(metadata: &ObjectMeta) -> Place {
     (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
 }
 
-/// Every object, read consistently and a page at a time, and the version from which to watch.
-async fn list<K: Clone, F: Future<Output = kube::Result<ObjectList<K>>>>(
-    mut params: ListParams,
-    read: impl Fn(ListParams) -> F,
-) -> Result<(Vec<K>, String)> {
-    let mut items = Vec::new();
-    loop {
-        let page = api::call(read(params.clone())).await?;
-        items.extend(page.items);
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok((items, page.metadata.resource_version.unwrap_or_default()));
+/// All that is read of an object before the rest, which may be unreadable.
+#[derive(Deserialize)]
+struct Header {
+    metadata: Identity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    namespace: String,
+    name: String,
+    resource_version: Option<String>,
+}
+
+/// An object as a list or a watch gives it. One that cannot be read must not hide the others.
+struct Item<K> {
+    place: Place,
+    version: Option<String>,
+    object: Option<K>,
+}
+
+impl<K: Watched> Item<K> {
+    fn read(json: &RawValue) -> Result<Self> {
+        match lenient::from_str::<K>(json.get()) {
+            Ok(object) => {
+                let (place, version) = (place(object.meta()), object.meta().resource_version.clone());
+                Ok(Self { place, version, object: Some(object) })
+            }
+            Err(error) => {
+                let item = Self::header(json)?;
+                // The error's own words may quote a Secret.
+                let ((namespace, name), problem) = (&item.place, error.classify());
+                tracing::error!(namespace, name, ?problem, "passing over a {} that cannot be read", K::kind(&()));
+                Ok(item)
+            }
         }
+    }
+
+    fn header(json: &RawValue) -> Result<Self> {
+        let Header { metadata } = serde_json::from_str(json.get())?;
+        Ok(Self { place: (metadata.namespace, metadata.name), version: metadata.resource_version, object: None })
     }
 }
 
 /// Its first update has every object.
 pub struct Follower<K> {
-    api: Api<K>,
+    client: Client,
+    url: Request,
+    kind: PhantomData<K>,
     selection: ListParams,
     version: Option<String>,
-    events: Option<BoxStream<'static, kube::Result<WatchEvent<K>>>>,
+    events: Option<BoxStream<'static, kube::Result<WatchEvent<Box<RawValue>>>>>,
     /// The version of each object that the caller has been told of.
     known: HashMap<Place, Option<String>>,
     delays: ExponentialBackoff,
@@ -74,7 +106,18 @@ pub struct Follower<K> {
 impl<K: Watched> Follower<K> {
     pub fn new(api: Api<K>, mut selection: ListParams) -> Self {
         selection.limit.get_or_insert(PAGE);
-        Self { api, selection, version: None, events: None, known: HashMap::new(), delays: api::delays(), lost: false }
+        let (url, client) = (Request::new(api.resource_url()), api.into_client());
+        Self {
+            client,
+            url,
+            kind: PhantomData,
+            selection,
+            version: None,
+            events: None,
+            known: HashMap::new(),
+            delays: api::delays(),
+            lost: false,
+        }
     }
 
     pub fn named(api: Api<K>, name: &str) -> Self {
@@ -116,21 +159,25 @@ impl<K: Watched> Follower<K> {
                 let ListParams { label_selector, field_selector, .. } = self.selection.clone();
                 let params =
                     WatchParams { label_selector, field_selector, ..WatchParams::default().timeout(WATCH_SECONDS) };
-                self.events = Some(api::call(self.api.watch(&params, version)).await?.boxed());
+                let events = self.client.request_events(self.url.watch(&params, version)?);
+                self.events = Some(api::call(events).await?.boxed());
                 continue;
             };
             let event = tokio::time::timeout(SILENCE, events.next()).await.context("the connection is silent")?;
             match event.transpose()? {
                 None => self.events = None,
                 Some(WatchEvent::Bookmark(mark)) => self.version = Some(mark.metadata.resource_version),
-                Some(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
-                    self.version.clone_from(&object.meta().resource_version);
-                    self.known.insert(place(object.meta()), self.version.clone());
-                    return Ok(vec![Change::Applied(object)]);
+                Some(WatchEvent::Added(json) | WatchEvent::Modified(json)) => {
+                    let Item { place, version, object } = Item::read(&json)?;
+                    self.version.clone_from(&version);
+                    self.known.insert(place, version);
+                    if let Some(object) = object {
+                        return Ok(vec![Change::Applied(object)]);
+                    }
                 }
-                Some(WatchEvent::Deleted(object)) => {
-                    self.version.clone_from(&object.meta().resource_version);
-                    let place = place(object.meta());
+                Some(WatchEvent::Deleted(json)) => {
+                    let Item { place, version, .. } = Item::<K>::header(&json)?;
+                    self.version = version;
                     self.known.remove(&place);
                     return Ok(vec![Change::Deleted(place.0, place.1)]);
                 }
@@ -141,16 +188,33 @@ impl<K: Watched> Follower<K> {
         }
     }
 
+    /// Every object, read consistently and a page at a time, and the version from which to watch.
+    async fn list(&mut self, metadata_only: bool) -> Result<(Vec<Item<K>>, String)> {
+        let (mut items, mut params) = (Vec::new(), self.selection.clone());
+        if metadata_only {
+            params.limit = params.limit.max(Some(METADATA_PAGE));
+        }
+        loop {
+            let request = if metadata_only { self.url.list_metadata(&params) } else { self.url.list(&params) }?;
+            let page: ObjectList<Box<RawValue>> = api::call(self.client.request(request)).await?;
+            for json in &page.items {
+                items.push(if metadata_only { Item::header(json) } else { Item::read(json) }?);
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok((items, page.metadata.resource_version.unwrap_or_default()));
+            }
+        }
+    }
+
     /// Metadata is enough to show that, and far less to read.
     async fn version_if_unchanged(&mut self) -> Result<Option<String>> {
         if self.known.is_empty() {
             return Ok(None);
         }
-        let (api, limit) = (&self.api, self.selection.limit.max(Some(METADATA_PAGE)));
-        let params = ListParams { limit, ..self.selection.clone() };
-        let (items, version) = list(params, |page| async move { api.list_metadata(&page).await }).await?;
-        let is_known = |it: &ObjectMeta| self.known.get(&place(it)) == Some(&it.resource_version);
-        Ok((items.len() == self.known.len() && items.iter().all(|it| is_known(&it.metadata))).then_some(version))
+        let (items, version) = self.list(true).await?;
+        let is_known = |it: &Item<K>| self.known.get(&it.place) == Some(&it.version);
+        Ok((items.len() == self.known.len() && items.iter().all(is_known)).then_some(version))
     }
 
     async fn relist(&mut self) -> Result<Vec<Change<K>>> {
@@ -158,12 +222,12 @@ impl<K: Watched> Follower<K> {
             self.version = Some(version);
             return Ok(Vec::new());
         }
-        let api = &self.api;
-        let (items, version) = list(self.selection.clone(), |page| async move { api.list(&page).await }).await?;
+        let (items, version) = self.list(false).await?;
         let (mut gone, mut changes) = (std::mem::take(&mut self.known), Vec::new());
-        for object in items {
-            let (place, version) = (place(object.meta()), object.meta().resource_version.clone());
-            changes.extend((gone.remove(&place).as_ref() != Some(&version)).then_some(Change::Applied(object)));
+        for Item { place, version, object } in items {
+            if gone.remove(&place).as_ref() != Some(&version) {
+                changes.extend(object.map(Change::Applied));
+            }
             self.known.insert(place, version);
         }
         changes.extend(gone.into_keys().map(|(namespace, name)| Change::Deleted(namespace, name)));

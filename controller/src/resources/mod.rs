@@ -1,6 +1,7 @@
 //! Ballast's four kinds, as the Kubernetes client sees them.
 //!
 //! A spec is held as JSON text and parsed on request, so that one malformed object cannot break a list or a watch.
+//! For the same reason the rest is read leniently.
 
 mod crd;
 
@@ -38,10 +39,12 @@ macro_rules! kind {
             api_version: String,
             #[serde(default)]
             kind: String,
+            #[serde(deserialize_with = "ballast_core::lenient::part")]
             pub metadata: ObjectMeta,
             #[serde(default, skip_serializing_if = "Option::is_none")]
             spec: Option<Box<RawValue>>,
-            #[serde(default, skip_serializing_if = "Option::is_none")]
+            #[serde(default, deserialize_with = "ballast_core::lenient::part")]
+            #[serde(skip_serializing_if = "Option::is_none")]
             pub status: Option<$status>,
         }
 
