@@ -21,7 +21,11 @@ mod target;
 use std::{pin::pin, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use ballast_core::member::{bounds::Bounds, journal::Journal, snag::Snag};
+use ballast_core::member::{
+    bounds::Bounds,
+    journal::{self, Journal},
+    snag::Snag,
+};
 use ballast_telemetry::{Readiness, Telemetry};
 use clap::Parser;
 use prometheus_client::registry::Registry;
@@ -31,7 +35,7 @@ pub use leave::eject;
 pub use options::Options;
 
 use crate::{
-    cluster::{Api, Cache},
+    cluster::{Api, Cache, Needed},
     metrics::Metrics,
     store::Store,
     target::Targets,
@@ -40,6 +44,8 @@ use crate::{
 /// Each inspection holds whole objects in memory.
 const CONCURRENT_INSPECTIONS: usize = 4;
 const DRAIN: Duration = Duration::from_secs(5);
+/// A burst of inspections is tidied up after once, and an apply may use what its preview has just listed.
+const LINGER: Duration = Duration::from_secs(5);
 
 /// What every task shares.
 struct Agent {
@@ -59,7 +65,21 @@ struct Agent {
 impl Agent {
     /// Sees that the cache has the pods of every set in the journal.
     async fn follow(&self, journal: &Journal) -> Result<(), Snag> {
+        self.cache.keep_inventory(&journal.workload, &journal.inventory);
         self.cache.follow(&journal.workload.namespace, journal.sets()).await
+    }
+
+    /// Has the cache let go of what no inspection, journal or assignment names any more.
+    async fn trim_cache(self: Arc<Self>) {
+        loop {
+            self.cache.interest_ended().await;
+            tokio::time::sleep(LINGER).await;
+            let mut needed = Needed::default();
+            for (workload, bundle) in self.targets.bundles() {
+                journal::objects(&bundle).for_each(|object| needed.add(&workload.namespace, &object));
+            }
+            self.cache.retain(needed);
+        }
     }
 }
 
@@ -117,5 +137,6 @@ async fn work(agent: &Arc<Agent>, options: &Options, readiness: Readiness) -> Re
     for journal in journals {
         Targets::resume(agent, journal);
     }
+    tokio::spawn(agent.clone().trim_cache());
     link::maintain(agent, options, readiness).await
 }

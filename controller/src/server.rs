@@ -6,7 +6,7 @@ use anyhow::Result;
 use ballast_proto::{CONNECT_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tonic::{service::Routes, transport::server::Connected};
 use tower::ServiceExt;
@@ -28,10 +28,7 @@ const WINDOW_BYTES: u32 = 64 << 10;
 pub const MAX_OPEN_CALL_BYTES: usize = 16 << 10;
 
 pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
+    ballast_telemetry::listen(address, BACKLOG)
 }
 
 /// Every service is added here. A client certificate is optional and may be anyone's, so each must check who is calling.

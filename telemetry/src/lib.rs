@@ -2,10 +2,11 @@
 //!
 //! - `logs` writes text or JSON to stderr.
 //! - `otlp` exports spans, when the standard `OTEL_*` variables ask for it.
-//! - `admin` serves `/healthz`, `/readyz` and `/metrics`.
+//! - `admin` serves `/healthz`, `/readyz` and `/metrics`, on a socket from [`listen()`].
 //! - [`trace`] carries a trace from one process to the next.
 
 mod admin;
+mod listen;
 mod logs;
 mod otlp;
 pub mod trace;
@@ -14,13 +15,15 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 pub use admin::Readiness;
+pub use listen::listen;
 pub use logs::LogFormat;
+
+const ADMIN_BACKLOG: u32 = 128;
 
 /// The flags that every daemon has.
 #[derive(Clone, Debug, clap::Args)]
@@ -67,8 +70,7 @@ impl Telemetry {
             tracing::warn!("traces are off: {error:#}");
         }
 
-        let listener = TcpListener::bind(options.admin_listen)
-            .await
+        let listener = listen(options.admin_listen, ADMIN_BACKLOG)
             .with_context(|| format!("cannot listen on {} (--admin-listen)", options.admin_listen))?;
         let admin_address = listener.local_addr()?;
         let readiness = Readiness::default();

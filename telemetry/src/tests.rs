@@ -8,6 +8,8 @@ use axum::http::{HeaderMap, Uri};
 use prometheus_client::metrics::counter::Counter;
 use serde_json::Value;
 
+use tokio::net::TcpListener;
+
 use super::*;
 
 fn options(log_level: &str) -> Options {

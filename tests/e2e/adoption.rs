@@ -38,7 +38,9 @@ async fn adopting_a_helm_release_restarts_nothing_and_takes_over_its_fields() {
     witness.after_calm().await.assert_undisturbed();
     assert_eq!(secret_value(&member.get("Secret", "login").await, "password"), "live");
     for (kind, name) in [("StatefulSet", "db"), ("Service", "db"), ("ConfigMap", "settings"), ("Secret", "login")] {
-        assert_eq!(member.get(kind, name).await.annotation("helm.sh/resource-policy"), Some("keep"), "{kind}");
+        let adopted = member.get(kind, name).await;
+        assert_eq!(adopted.annotation("helm.sh/resource-policy"), Some("keep"), "{kind}");
+        assert!(adopted.annotation("ballast.dev/handover").is_some(), "{kind}");
     }
     assert_contains(&case.ballast(&["status", "db"]).await, "owner=helm,name=store");
 

@@ -1,6 +1,5 @@
 //! What a workload's pods may do to a member's nodes.
 
-use ballast_cli::sandbox::Launch;
 use ballast_core::member::{ownership::fill, pod_security::violations};
 use ballast_lab::ClusterSpec;
 
@@ -113,10 +112,8 @@ async fn a_namespace_is_made_without_a_level_where_the_agent_may_not_set_one() {
 
 #[tokio::test]
 async fn a_new_namespace_keeps_the_clusters_stricter_default() {
-    let (case, fleet) = (Case::one("strict").await, fleet().await);
-    let cluster = fleet.lab().add_cluster(ClusterSpec::new("strict").pod_security("restricted")).await.unwrap();
-    let token = fleet.invite("strict", &[("case", "strict")]).await.unwrap();
-    let _agent = fleet.spawn_agent(&cluster, Launch::default().env("BALLAST_JOIN_TOKEN", token)).unwrap();
+    let case = Case::one("strict").await;
+    let (cluster, _agent) = own_member("strict", ClusterSpec::new("strict").pod_security("restricted")).await;
     case.apply(&Workload::db().replicas(1).spec("/clusters", json!({"matchLabels": {"case": "strict"}}))).await;
     let member = Objects::new(&cluster, "strict");
     let namespace = case.until("the namespace", async || member.find("Namespace", "strict").await).await;

@@ -7,6 +7,7 @@ use std::{
 
 use ballast_core::{
     id::{ObjectId, Uid},
+    lenient,
     member::{
         json::Object,
         marks,
@@ -18,11 +19,12 @@ use ballast_core::{
 use futures::future::try_join_all;
 use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use tokio::sync::Semaphore;
 
 use super::{
     census::{self, Census},
+    throttle::Throttle,
     transport::{Call, JSON},
 };
 
@@ -37,6 +39,7 @@ pub struct Api {
     /// By API version and kind.
     kinds: Arc<Mutex<HashMap<(String, String), Kind>>>,
     requests: Arc<Semaphore>,
+    pub(super) throttle: Arc<Throttle>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -109,7 +112,12 @@ impl Api {
     }
 
     pub fn new(client: kube::Client) -> Self {
-        Self { client, kinds: Arc::default(), requests: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)) }
+        Self {
+            client,
+            kinds: Arc::default(),
+            requests: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)),
+            throttle: Arc::default(),
+        }
     }
 
     pub fn namespace<'a>(&'a self, name: &'a str) -> Namespace<'a> {
@@ -120,7 +128,7 @@ impl Api {
         // A stop must not wait in line behind inspections, while what allowed it grows old.
         let stops = call.method == Method::DELETE || call.path.ends_with("/eviction");
         let _turn = if stops { None } else { Some(self.requests.acquire().await) };
-        call.send(&self.client).await
+        call.send(self).await
     }
 
     /// Fails with `NotFound` if the server has no such kind.
@@ -195,8 +203,11 @@ impl Namespace<'_> {
         let (mut items, mut next) = (Vec::new(), String::new());
         loop {
             let query = [("labelSelector", selector), ("limit", PAGE), ("continue", &next)];
-            let page: Page<T> = self.api.send(Call { query: &query, ..Call::get(path.clone(), kind.into()) }).await?;
-            items.extend(page.items.unwrap_or_default());
+            let call = || Call { query: &query, ..Call::get(path.clone(), kind.into()) };
+            let page: Page<Box<RawValue>> = self.api.send(call()).await?;
+            for item in page.items.unwrap_or_default() {
+                items.push(lenient::from_str(item.get()).map_err(|error| call().unreadable(&error))?);
+            }
             next = page.metadata.r#continue;
             if next.is_empty() {
                 return Ok(items);
@@ -232,7 +243,7 @@ impl Namespace<'_> {
             let query = [("labelSelector", &*selector), ("limit", CENSUS_PAGE), ("continue", &next)];
             let call = Call { query: &query, accept: census::ACCEPT, ..Call::get(path.clone(), "Pod".into()) };
             let _turn = self.api.requests.acquire().await;
-            match census.add_page(&call.fetch(&self.api.client).await?) {
+            match census.add_page(&call.fetch(self.api).await?) {
                 Some(token) if token.is_empty() => return Ok(Some(census)),
                 Some(token) => next = token,
                 None => return Ok(None),

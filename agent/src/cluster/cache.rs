@@ -1,10 +1,10 @@
 //! What the watches have shown, and whom to wake about it. It says when to look; no pod stops on its word alone.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     future::pending,
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -12,6 +12,7 @@ use std::{
 
 use ballast_core::{
     id::{Digest, ObjectId, WorkloadKey},
+    lenient,
     member::{
         json::Object,
         marks, ownership,
@@ -22,11 +23,15 @@ use ballast_core::{
     selector::Labels,
 };
 use serde_json::{Value, json};
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+};
 
 use super::{
     Api,
     followed::Followed,
+    interest::{Interest, Needed, kind_of},
     transport::DEADLINE,
     watch::{Event, Header, Parse, Source},
 };
@@ -63,6 +68,7 @@ pub struct Cache {
     blind: watch::Sender<usize>,
     /// The namespaces whose pods must be listed again.
     lacking: watch::Sender<BTreeSet<String>>,
+    interest_ended: Arc<Notify>,
 }
 
 /// A namespace and a name.
@@ -72,7 +78,11 @@ type Place = (String, String);
 struct State {
     sets: HashMap<Place, Owned>,
     pods: Followed,
-    kinds: HashSet<(String, String)>,
+    /// The watches of each supporting kind. They end when they are dropped.
+    kinds: HashMap<(String, String), JoinSet<()>>,
+    interests: Vec<Weak<Interest>>,
+    /// In what each workload's journal lists.
+    inventories: HashMap<WorkloadKey, Arc<Interest>>,
     bells: HashMap<WorkloadKey, Arc<Bell>>,
 }
 
@@ -105,7 +115,14 @@ impl Cache {
     pub fn new(api: Api, namespaces: &[String]) -> Arc<Self> {
         let scopes = if namespaces.is_empty() { vec![None] } else { namespaces.iter().cloned().map(Some).collect() };
         let blind = watch::Sender::new(2 * scopes.len());
-        Arc::new(Self { api, scopes, state: Mutex::default(), blind, lacking: watch::Sender::default() })
+        Arc::new(Self {
+            api,
+            scopes,
+            state: Mutex::default(),
+            blind,
+            lacking: watch::Sender::default(),
+            interest_ended: Arc::default(),
+        })
     }
 
     /// Returns once the watches on sets and pods are current.
@@ -126,7 +143,7 @@ impl Cache {
             let cache = self.clone();
             let parse = move |header: &Header, json: &str| {
                 let admitted = cache.state().pods.admits(&header.namespace, &header.name);
-                admitted.then(|| serde_json::from_str(json).map(|pod| Pod { labels: Labels::new(), ..pod })).transpose()
+                admitted.then(|| lenient::from_str(json).map(|pod| Pod { labels: Labels::new(), ..pod })).transpose()
             };
             let (lacking, watched) = (self.lacking.clone(), scope.clone());
             let outgrown = move || {
@@ -164,9 +181,10 @@ impl Cache {
 
     /// Starts to watch the workloads' objects of this kind, if nothing does yet.
     pub fn watch_kind(self: &Arc<Self>, of: &ObjectId, namespaced: bool) {
-        if of.is_stateful_set() || !self.state().kinds.insert((of.group().into(), of.kind.clone())) {
+        if of.is_stateful_set() || self.state().kinds.contains_key(&kind_of(of)) {
             return;
         }
+        let mut watches = JoinSet::new();
         for scope in if namespaced { self.scopes.clone() } else { vec![None] } {
             let source = Source {
                 kind: of.clone(),
@@ -176,10 +194,48 @@ impl Cache {
                 period: SUPPORTING_PERIOD,
             };
             let (cache, mut objects) = (self.clone(), HashMap::new());
-            tokio::spawn(source.follow(self.api.clone(), Owned::parse, pending::<()>, move |event| {
+            watches.spawn(source.follow(self.api.clone(), Owned::parse, pending::<()>, move |event| {
                 track(&mut objects, &cache.state().bells, scope.as_deref(), event);
             }));
         }
+        self.state().kinds.insert(kind_of(of), watches);
+    }
+
+    pub fn interest(&self, namespace: &str, objects: impl IntoIterator<Item = ObjectId>) -> Arc<Interest> {
+        let (objects, ended) = (objects.into_iter().collect(), self.interest_ended.clone());
+        let interest = Arc::new(Interest { namespace: namespace.into(), objects, ended });
+        self.state().interests.push(Arc::downgrade(&interest));
+        interest
+    }
+
+    /// An interest that lasts until the workload's next inventory, or until it is forgotten.
+    pub fn keep_inventory(&self, workload: &WorkloadKey, inventory: &BTreeSet<ObjectId>) {
+        if !self.state().inventories.get(workload).is_some_and(|known| known.objects.iter().eq(inventory)) {
+            let interest = self.interest(&workload.namespace, inventory.iter().cloned());
+            self.state().inventories.insert(workload.clone(), interest);
+        }
+    }
+
+    /// Returns once there may be something to let go.
+    pub async fn interest_ended(&self) {
+        self.interest_ended.notified().await;
+    }
+
+    /// Lets go of every kind and set that is not `needed`, of no interest, and not labelled as a known workload's.
+    pub fn retain(&self, mut needed: Needed) {
+        let state = &mut *self.state();
+        state.interests.retain(|interest| interest.strong_count() > 0);
+        for interest in state.interests.iter().filter_map(Weak::upgrade) {
+            interest.objects.iter().for_each(|object| needed.add(&interest.namespace, object));
+        }
+        for ((namespace, name), set) in &state.sets {
+            if set.workload.as_ref().is_some_and(|workload| state.bells.contains_key(workload)) {
+                needed.add(namespace, &ObjectId::stateful_set(name));
+            }
+        }
+        state.kinds.retain(|kind, _| needed.has_kind(kind));
+        state.pods.retain(|namespace, set| needed.has_set(namespace, set));
+        self.lacking.send_replace(state.pods.lacking());
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -190,7 +246,7 @@ impl Cache {
         *self.blind.borrow() == 0
     }
 
-    /// Keeps the pods of these sets from now on, and returns once they are known.
+    /// Keeps the pods of these sets for as long as there is an interest in them, and returns once they are known.
     pub async fn follow<'a>(&self, namespace: &str, sets: impl IntoIterator<Item = &'a str>) -> Result<(), Snag> {
         {
             let pods = &mut self.state().pods;
@@ -211,6 +267,8 @@ impl Cache {
 
     pub fn forget(&self, workload: &WorkloadKey) {
         self.state().bells.remove(workload);
+        self.state().inventories.remove(workload);
+        self.interest_ended.notify_one();
     }
 
     /// Of a set that is followed. Their labels are left out.

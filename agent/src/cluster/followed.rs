@@ -35,6 +35,23 @@ impl Followed {
         !sets.partial.contains(set)
     }
 
+    /// Stops following all other sets.
+    pub fn retain(&mut self, is_needed: impl Fn(&str, &str) -> bool) {
+        for (namespace, sets) in &mut self.0 {
+            for (set, pods) in sets.followed.extract_if(|set, _| !is_needed(namespace, set)) {
+                sets.partial.remove(&set);
+                if !pods.is_empty() {
+                    sets.passed_over.insert(Digest::of(set), true);
+                }
+            }
+        }
+        self.forget_empty_namespaces();
+    }
+
+    fn forget_empty_namespaces(&mut self) {
+        self.0.retain(|_, sets| !sets.followed.is_empty() || !sets.passed_over.is_empty());
+    }
+
     /// None unless they are all known.
     pub fn pods(&self, namespace: &str, set: &str) -> Option<&Pods> {
         self.0.get(namespace).filter(|sets| !sets.partial.contains(set))?.followed.get(set)
@@ -56,7 +73,12 @@ impl Followed {
 
     pub fn track(&mut self, namespace: &str, pod: Pod, exists: bool) {
         let Some((set, ordinal)) = pod.place() else { return };
-        let Some(pods) = self.sets(namespace).followed.get_mut(set) else { return };
+        let sets = self.sets(namespace);
+        let Some(pods) = sets.followed.get_mut(set) else {
+            // The set was let go after a list had admitted this pod.
+            sets.passed_over.insert(Digest::of(set), true);
+            return;
+        };
         if exists {
             pods.insert(ordinal, pod.into());
         } else {
@@ -75,7 +97,7 @@ impl Followed {
             sets.passed_over.retain(|_, lately| *lately);
             sets.partial.retain(|set| sets.passed_over.contains_key(&Digest::of(set)));
         }
-        self.0.retain(|_, sets| !sets.followed.is_empty() || !sets.passed_over.is_empty());
+        self.forget_empty_namespaces();
         pods.into_iter().for_each(|(namespace, pod)| self.track(&namespace, pod, true));
     }
 
@@ -120,6 +142,25 @@ mod tests {
             list(&mut followed, None);
             assert_eq!(followed.pods("ns", "db").map(Pods::len), Some(2));
             assert!(followed.lacking().is_empty() && followed.pods("ns", "other").is_none());
+        }
+    }
+
+    #[test]
+    fn a_set_that_was_let_go_is_not_taken_for_one_with_no_pods() {
+        let pod = || ("ns".into(), Pod { name: "db-0".into(), ..Pod::default() });
+        for in_mid_list in [false, true] {
+            let mut followed = Followed::default();
+            followed.follow("ns", "db");
+            followed.follow("previewed", "db");
+            followed.begin_list(None);
+            assert!(followed.admits("ns", "db-0"));
+            if in_mid_list {
+                followed.retain(|_, _| false);
+            }
+            followed.end_list(None, [pod()]);
+            followed.retain(|_, _| false);
+            assert!(followed.0.values().all(|sets| sets.followed.is_empty()) && followed.0.len() == 1);
+            assert!(!followed.follow("ns", "db"));
         }
     }
 

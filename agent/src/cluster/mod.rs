@@ -4,6 +4,8 @@ mod api;
 mod cache;
 mod census;
 mod followed;
+mod interest;
+mod throttle;
 mod transport;
 mod watch;
 
@@ -14,6 +16,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 pub use api::{Api, Namespace, Propagation, Write};
 pub use cache::{Bell, Cache};
 pub use census::Census;
+pub use interest::{Interest, Needed};
 
 /// Endless, jittered delays that double up to `longest`.
 pub fn backoff(shortest: Duration, longest: Duration) -> ExponentialBackoff {

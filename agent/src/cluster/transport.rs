@@ -1,16 +1,19 @@
 //! One request and its reply, with a deadline, a span, and an error that the decisions can read.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use ballast_core::member::{
     malformed,
     snag::{ApiCause, ApiError},
 };
-use futures::AsyncReadExt;
-use http::{Method, Request, header};
+use http::{HeaderMap, Method, Request, header};
+use hyper::body::Bytes;
+use kube::core::Status;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tracing::{Instrument, Span, field::Empty};
+
+use super::Api;
 
 /// Longer than an admission webhook's default of 10 s, and short enough to notice a dead connection.
 pub const DEADLINE: Duration = Duration::from_secs(20);
@@ -43,27 +46,42 @@ impl Call<'_> {
         .map_err(kube::Error::HttpError)
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, client: &kube::Client) -> Result<T, ApiError> {
+    pub async fn send<T: DeserializeOwned>(&self, api: &Api) -> Result<T, ApiError> {
         // Parsed here, since kube logs the text of a reply that it cannot parse, and that may be a Secret.
-        serde_json::from_slice(&self.fetch(client).await?)
-            .map_err(|error| self.unanswered(format!("unreadable reply ({:?})", error.classify())))
+        serde_json::from_slice(&self.fetch(api).await?).map_err(|error| self.unreadable(&error))
     }
 
-    pub async fn fetch(&self, client: &kube::Client) -> Result<Vec<u8>, ApiError> {
+    pub async fn fetch(&self, api: &Api) -> Result<Bytes, ApiError> {
+        api.throttle.admit(&self.method, &self.path)?;
         let span = if Span::current().is_none() {
             Span::none()
         } else {
             let dry_run = self.query.iter().any(|(key, _)| *key == "dryRun");
             tracing::debug_span!("api", method = %self.method, path = self.path, dry_run, code = Empty)
         };
+        let mut headers = HeaderMap::new();
         let reply = async {
-            let (mut body, mut bytes) = (pin!(client.request_stream(self.request()?).await?), Vec::new());
-            body.read_to_end(&mut bytes).await.map_err(|error| kube::Error::Service(error.into()))?;
-            Ok(bytes)
+            let (head, body) = api.client.send(self.request()?.map(Into::into)).await?.into_parts();
+            let body = body.collect_bytes().await?;
+            if head.status.as_u16() < 400 {
+                return Ok(body);
+            }
+            headers = head.headers;
+            // A proxy answers in plain text, and so does a server that sheds load.
+            let plain = |_| Status::failure(String::from_utf8_lossy(&body).trim(), "");
+            Err(kube::Error::Api(
+                serde_json::from_slice(&body).unwrap_or_else(plain).with_code(head.status.as_u16()).boxed(),
+            ))
         };
         self.within_deadline(reply.instrument(span.clone())).await.inspect_err(|error| {
             span.record("code", error.code);
+            api.throttle.note(&self.method, &self.path, &headers, error);
         })
+    }
+
+    /// The error's own words may quote a Secret.
+    pub fn unreadable(&self, error: &serde_json::Error) -> ApiError {
+        self.unanswered(format!("unreadable reply ({:?})", error.classify()))
     }
 
     pub async fn within_deadline<T>(&self, reply: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
@@ -79,7 +97,7 @@ impl Call<'_> {
         ApiError { object: self.object.clone(), message, ..ApiError::default() }
     }
 
-    fn refused(&self, status: kube::core::Status) -> ApiError {
+    fn refused(&self, status: Status) -> ApiError {
         // Webhooks and validation may quote what they refuse.
         let values = self.body.filter(|(_, body)| body["kind"] == "Secret").and_then(|(_, it)| it["data"].as_object());
         let hide =

@@ -97,6 +97,15 @@ impl Source {
         Ok(if self.metadata_only { Call { accept: shape, ..call } } else { call })
     }
 
+    /// One object that cannot be read must not hide the others. No pod stops on the cache's word, so that is safe.
+    fn read<T>(&self, parse: &impl Parse<T>, header: &Header, object: &RawValue) -> Option<T> {
+        parse(header, object.get()).unwrap_or_else(|error| {
+            let (kind, Header { namespace, name, .. }) = (&self.kind.kind, header);
+            tracing::warn!(namespace, name, "passing over a {kind} that cannot be read: {error}");
+            None
+        })
+    }
+
     async fn list<T>(
         &self,
         api: &Api,
@@ -112,11 +121,10 @@ impl Source {
             let call = self.call(api, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1").await?;
             let call =
                 Call { query: &[("labelSelector", self.selector), ("limit", PAGE), ("continue", &next)], ..call };
-            let page: Page<Box<RawValue>> = call.send(&api.client).await?;
+            let page: Page<Box<RawValue>> = call.send(api).await?;
             for item in page.items.unwrap_or_default() {
                 let header = header(&call, &item)?;
-                let item = parse(&header, item.get()).map_err(|error| unreadable(&call, &error))?;
-                items.extend(item.map(|item| (header, item)));
+                items.extend(self.read(parse, &header, &item).map(|item| (header, item)));
             }
             next = page.metadata.r#continue;
             if next.is_empty() {
@@ -167,7 +175,7 @@ impl Source {
                         return Err(ApiError { code: status.code, ..call.unanswered(status.message) });
                     }
                 };
-                if let Some(item) = parse(&header, line.object.get()).map_err(|error| unreadable(&call, &error))? {
+                if let Some(item) = self.read(parse, &header, line.object) {
                     sink(event(header, item));
                 }
             }

@@ -59,16 +59,13 @@ impl Inspector<'_> {
         }
     }
 
-    /// Keeps data marked against `helm uninstall` for as long as a set is. Gives a note while a mark has to wait.
+    /// Keeps an object marked against `helm uninstall` for as long as a set is. Gives a note while data lacks the mark.
     pub(super) fn guard_handover(&self, id: &ObjectId, object: &mut Value, live: &Value) -> Option<String> {
-        if !holds_data(id) {
-            return None;
-        }
         let sets = self.intent.bundle.manifests.iter().map(|it| it.id()).filter(|id| id.is_stateful_set());
         let missing = ownership::missing_handover(live, sets.filter_map(|id| self.live.get(id)));
         let added = missing.filter(|_| self.is_new_revision());
         object.annotate(marks::HANDOVER, added.or(live.annotation(marks::HANDOVER)));
         let note = format!("{id}: `helm uninstall` would delete it; the next revision marks it {}", marks::HANDOVER);
-        (missing.is_some() && added.is_none()).then_some(note)
+        (missing.is_some() && added.is_none() && holds_data(id)).then_some(note)
     }
 }

@@ -37,7 +37,11 @@ use serde_json::Value;
 
 pub use pods::can_start;
 
-use crate::{Agent, cluster::Namespace, run::may_run_hooks};
+use crate::{
+    Agent,
+    cluster::{Interest, Namespace},
+    run::may_run_hooks,
+};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -81,6 +85,8 @@ pub struct Inspection {
     pub rivals: HashMap<ObjectId, String>,
     pub differences: Vec<Difference>,
     pub notes: Vec<String>,
+    /// Keeps the cache following the bundle's objects, for as long as this may be acted on.
+    _interest: Option<Arc<Interest>>,
 }
 
 /// A live object, as last read or written.
@@ -132,6 +138,7 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
         Aim::Remove => (Arc::default(), false),
     };
 
+    let interest = agent.cache.interest(&workload.namespace, journal::objects(&bundle));
     // Before its turn, so that workloads which are adopted together share one list.
     let labelled = agent.cache.sets_of(workload);
     let sets: Vec<&str> = journal::set_names(&bundle).chain(labelled.iter().map(|id| id.name.as_str())).collect();
@@ -158,7 +165,7 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     let purpose = inspector.purpose();
     let parts = inspector.parts(purpose, adopting).await?;
     let mut findings = Findings { purpose, ..Findings::default() };
-    let mut inspection = Inspection { found, ..Inspection::default() };
+    let mut inspection = Inspection { found, _interest: Some(interest), ..Inspection::default() };
     let (mut groups, mut demand, mut starting) = (Vec::new(), Demand::default(), Vec::new());
     for (id, part) in parts {
         findings.objects.extend(part.findings.objects);

@@ -46,17 +46,25 @@ impl Bounds {
 
 /// Kinds whose loss could take data with it. They are handed back, never deleted.
 pub fn holds_data(object: &ObjectId) -> bool {
-    const HARMLESS_GROUPS: &[&str] = &[
-        "apps",
-        "autoscaling",
-        "batch",
-        "monitoring.coreos.com",
-        "networking.k8s.io",
-        "policy",
-        "rbac.authorization.k8s.io",
-    ];
+    const HARMLESS_GROUPS: &[&str] =
+        &["apps", "autoscaling", "batch", "networking.k8s.io", "policy", "rbac.authorization.k8s.io"];
     match object.group() {
         "" => !["ConfigMap", "Service", "ServiceAccount"].contains(&object.kind.as_str()),
+        // These run StatefulSets of their own.
+        "monitoring.coreos.com" => {
+            ["Alertmanager", "Prometheus", "PrometheusAgent", "ThanosRuler"].contains(&object.kind.as_str())
+        }
         group => !HARMLESS_GROUPS.contains(&group),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prometheus_holds_data_and_what_configures_it_does_not() {
+        let holds = |kind| holds_data(&ObjectId::new("monitoring.coreos.com/v1", kind, "db"));
+        assert!(holds("Prometheus") && !holds("ServiceMonitor"));
     }
 }

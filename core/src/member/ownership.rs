@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::{
-    bounds::holds_data,
     desired::mark_owned,
     json::{Object, child},
     marks, repeats,
@@ -31,6 +30,8 @@ const INSTALLERS: &[&str] = &[
 ];
 
 const HELM_KEEP: (&str, &str) = ("helm.sh/resource-policy", "keep");
+const FLUX_KEEP: (&str, &str) = ("kustomize.toolkit.fluxcd.io/prune", "disabled");
+const ARGO_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -64,8 +65,8 @@ pub fn adoption(live: &Value, workload: &WorkloadKey) -> Value {
     for (key, value) in tools.iter().flat_map(|tool| tool.protection) {
         patch.annotate(key, *value);
     }
-    // The agent's chart refuses to delete what has this annotation. The other kinds can be made again.
-    if live["kind"] == "StatefulSet" || is_data(live) {
+    // The agent's chart refuses to delete what has this annotation. Even a Service would come back with another address.
+    if owner(live).is_none() {
         patch.annotate(marks::HANDOVER, tools.first().map(|tool| tool.handover.as_str()));
     }
     if live["kind"] == "StatefulSet" {
@@ -146,11 +147,16 @@ pub fn foreign_metadata(live: &Value) -> Value {
     foreign
 }
 
-/// Whether the object's manifest asked that it never be deleted. Adoption sets the same annotation, for Helm's eyes only.
+/// Whether the object's manifest asked, in any tool's words, that it never be deleted. Adoption sets the same
+/// annotations, for those tools' eyes only.
 pub fn is_kept_by_manifest(live: &Value) -> bool {
-    let (key, keep) = HELM_KEEP;
-    live.annotation(key) == Some(keep)
-        && !installed_fields(live)["f:metadata"]["f:annotations"][format!("f:{key}")].is_null()
+    let installed = installed_fields(live);
+    let says = |map: &str, (key, word): (&str, &str)| {
+        let is_written = !installed["f:metadata"][format!("f:{map}")][format!("f:{key}")].is_null();
+        is_written && live["metadata"][map][key].as_str().is_some_and(|it| it.split(',').any(|it| it.trim() == word))
+    };
+    let marks = [HELM_KEEP, FLUX_KEEP, (ARGO_OPTIONS, "Prune=false"), (ARGO_OPTIONS, "Delete=false")];
+    marks.into_iter().any(|mark| says("annotations", mark)) || says("labels", FLUX_KEEP)
 }
 
 /// The manager other than Ballast that last wrote to the object itself.
@@ -164,7 +170,7 @@ pub fn handover(live: &Value, adopting: bool) -> Option<String> {
     let foreseen = || tools(live).into_iter().next().filter(|_| adopting).map(|tool| tool.handover);
     let step = live.annotation(marks::HANDOVER).map(String::from).or_else(foreseen)?;
     Some(format!(
-        "StatefulSet/{}: {step}; then remove the annotation {} from it, and from the workload's Secrets and claims",
+        "StatefulSet/{}: {step}; then remove the annotation {} from the workload's objects",
         live.name(),
         marks::HANDOVER
     ))
@@ -176,11 +182,6 @@ pub fn missing_handover<'a>(live: &Value, mut sets: impl Iterator<Item = &'a Val
     let is_from_helm = is_patched(live, "/metadata") && live.annotation(keep).is_some();
     let is_unguarded = is_from_helm && live.annotation(marks::HANDOVER).is_none();
     sets.find_map(|set| set.annotation(marks::HANDOVER)).filter(|_| is_unguarded)
-}
-
-fn is_data(live: &Value) -> bool {
-    let [api_version, kind] = ["/apiVersion", "/kind"].map(|field| live.text(field).unwrap_or_default());
-    holds_data(&ObjectId::new(api_version, kind, live.name()))
 }
 
 fn managers(live: &Value) -> impl Iterator<Item = &Value> {
@@ -263,7 +264,7 @@ fn tools(live: &Value) -> Vec<Tool> {
     if by_argo || live.annotation("argocd.argoproj.io/tracking-id").is_some() {
         tools.push(Tool {
             protection: &[
-                ("argocd.argoproj.io/sync-options", "Prune=false,Delete=false"),
+                (ARGO_OPTIONS, "Prune=false,Delete=false"),
                 ("argocd.argoproj.io/compare-options", "IgnoreExtraneous"),
             ],
             handover: "take the workload's manifests out of their Argo CD application".into(),
@@ -271,10 +272,7 @@ fn tools(live: &Value) -> Vec<Tool> {
     }
     if let Some(name) = live.label("kustomize.toolkit.fluxcd.io/name") {
         tools.push(Tool {
-            protection: &[
-                ("kustomize.toolkit.fluxcd.io/prune", "disabled"),
-                ("kustomize.toolkit.fluxcd.io/reconcile", "disabled"),
-            ],
+            protection: &[FLUX_KEEP, ("kustomize.toolkit.fluxcd.io/reconcile", "disabled")],
             handover: format!("take the workload's manifests out of the Flux Kustomization {name}"),
         });
     }
@@ -298,4 +296,47 @@ fn tools(live: &Value) -> Vec<Tool> {
         });
     }
     tools
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A Service whose annotation this manager wrote.
+    fn annotated(manager: &str, key: &str, value: &str) -> Value {
+        let fields = json!({"f:metadata": {"f:annotations": {format!("f:{key}"): {}}}});
+        let managers = json!([{"manager": manager, "fieldsV1": fields}]);
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"annotations": {key: value}, "managedFields": managers}})
+    }
+
+    #[test]
+    fn any_tools_mark_keeps_an_object_if_its_manifest_has_it() {
+        for (key, value) in [HELM_KEEP, FLUX_KEEP, (ARGO_OPTIONS, "Replace=true, Prune=false")] {
+            assert!(is_kept_by_manifest(&annotated(marks::MANAGER, key, value)), "{key}");
+            assert!(!is_kept_by_manifest(&annotated(marks::KEEPER, key, value)), "{key}");
+        }
+        assert!(!is_kept_by_manifest(&annotated(marks::MANAGER, ARGO_OPTIONS, "Replace=true")));
+    }
+
+    #[test]
+    fn only_the_first_adoption_marks_an_object_for_the_hand_over() {
+        let (mut live, workload) = (annotated("helm", HELM_RELEASE, "store"), WorkloadKey::new("data", "db"));
+        assert!(adoption(&live, &workload).annotation(marks::HANDOVER).is_some());
+        mark_owned(&mut live, &workload);
+        assert!(adoption(&live, &workload).annotation(marks::HANDOVER).is_none());
+    }
+
+    #[test]
+    fn annotating_an_object_for_helm_by_hand_makes_no_installer() {
+        assert!(!has_embedding_program(&annotated("kubectl-annotate", HELM_RELEASE, "store")));
+    }
+
+    #[test]
+    fn a_set_whose_own_strategy_is_invalid_can_still_be_handed_back() {
+        for (kind, given_back) in [("RollingUpdate", true), ("Ondelete", false)] {
+            let mut set = json!({"kind": "StatefulSet"});
+            set.annotate(marks::STRATEGY, json!({"type": kind}).to_string());
+            assert_eq!(release(&set, &WorkloadKey::new("data", "db"), false)["spec"].is_object(), given_back);
+        }
+    }
 }

@@ -9,7 +9,7 @@ controller: ""
 # Confines the agent to these namespaces, with Roles in place of a ClusterRole. They must exist.
 namespaces: []
 
-# An admission policy refuses to delete adopted StatefulSets, and all that holds data, until their hand-over is finished.
+# An admission policy refuses to delete adopted objects until their hand-over is finished.
 guardHandover: true
 
 # The most workloads that are changed at once in this cluster.
@@ -61,8 +61,8 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
-# Listen on IPv6 too.
-ipv6: false
+# Listen on IPv6 too, where the node has it.
+ipv6: true
 
 resources:
   requests: {cpu: 20m, memory: 64Mi}

@@ -2,7 +2,7 @@
 # Unless set, it is the host of the ingress or route on port 443, or else the Service's name inside the hub.
 advertise: ""
 
-# A kubernetes.io/tls Secret with a CA, in place of the one that the controller makes.
+# A kubernetes.io/tls Secret with a CA, in place of the one that the controller makes. cert-manager may renew it.
 caSecret: ""
 
 # One leads, and the others stand by.
@@ -26,7 +26,8 @@ ingress:
 # A Gateway API TLSRoute, made once it has a host. Its parents need a listener in Passthrough mode.
 tlsRoute:
   host: ""
-  apiVersion: gateway.networking.k8s.io/v1alpha2
+  # Unless set, v1; or v1alpha2 in a cluster that serves only that.
+  apiVersion: ""
   parentRefs: []
 
 crds:
@@ -66,8 +67,8 @@ serviceMonitor:
   interval: 30s
   labels: {}
 
-# Listen on IPv6 too.
-ipv6: false
+# Listen on IPv6 too, where the node has it.
+ipv6: true
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}

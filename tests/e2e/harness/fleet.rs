@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use ballast_cli::sandbox::{HUB, Launch, NAMESPACE, Sandbox};
+use ballast_cli::sandbox::{Daemon, HUB, Launch, NAMESPACE, Sandbox};
 use ballast_lab::{Cluster, ClusterSpec, Lab};
 use tokio::sync::OnceCell;
 
@@ -28,6 +28,15 @@ pub async fn cluster(name: &str) -> &'static Cluster {
         Some(spare) => SPARES[spare].get_or_init(async || lab().add_cluster(name).await.unwrap()).await,
         None => lab().cluster(name),
     }
+}
+
+/// A further member, for a test that no other may share a cluster with. Its FleetCluster has the label `case`.
+pub async fn own_member(name: &str, spec: ClusterSpec) -> (Cluster, Daemon) {
+    let fleet = fleet().await;
+    let cluster = lab().add_cluster(spec).await.unwrap();
+    let token = fleet.invite(name, &[("case", name)]).await.unwrap();
+    let agent = fleet.spawn_agent(&cluster, Launch::default().env("BALLAST_JOIN_TOKEN", token)).unwrap();
+    (cluster, agent)
 }
 
 async fn start() -> anyhow::Result<Sandbox> {

@@ -16,7 +16,7 @@ use ballast_cli::sandbox::{Daemon, Sandbox};
 use ballast_core::spec::{Attention, WorkloadStatus};
 use ballast_lab::{Cluster, Observer, Timeline, Write};
 pub use fixtures::*;
-pub use fleet::{MEMBERS, fleet};
+pub use fleet::{MEMBERS, fleet, own_member};
 pub use private::{Member, OwnHub, Private, leads};
 pub use rights::grant;
 pub use serde_json::{Value, json};

@@ -17,7 +17,6 @@ spec:
     objectSelector:
       matchExpressions: [{key: ballast.dev/workload, operator: Exists}]
     resourceRules:
-      # The agent marks sets, and every kind that may hold data.
       - {apiGroups: ["*"], apiVersions: ["*"], operations: [DELETE], resources: ["*"]}
   matchConditions:
     # An agent deletes a set to recreate it.

@@ -49,8 +49,12 @@ spec:
 {{- end }}
 {{- with .Values.tlsRoute }}
 {{- if .host }}
+{{- $stable := "gateway.networking.k8s.io/v1" }}
+{{- $alpha := "gateway.networking.k8s.io/v1alpha2" }}
+{{- $served := $.Capabilities.APIVersions }}
+{{- $onlyAlpha := and ($served.Has (print $alpha "/TLSRoute")) (not ($served.Has (print $stable "/TLSRoute"))) }}
 ---
-apiVersion: {{ .apiVersion }}
+apiVersion: {{ .apiVersion | default (ternary $alpha $stable $onlyAlpha) }}
 kind: TLSRoute
 metadata:
   {{- include "ballast.metadata" $ | nindent 2 }}
