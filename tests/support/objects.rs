@@ -91,6 +91,12 @@ impl Objects {
         self.set(kind, name, &ballast_core::member::json::child("/metadata/annotations", key), value).await;
     }
 
+    /// A strategic merge patch, as this field manager would send it, such as `kubectl-set`.
+    pub async fn patch_as(&self, manager: &str, kind: &str, name: &str, patch: Value) {
+        let options = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };
+        self.api(kind).patch(name, &options, &Patch::Strategic(patch)).await.unwrap();
+    }
+
     /// Deletes it, and leaves what it owns.
     pub async fn orphan(&self, kind: &str, name: &str) {
         self.api(kind).delete(name, &DeleteParams::orphan()).await.unwrap();

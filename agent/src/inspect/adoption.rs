@@ -8,6 +8,7 @@ use ballast_core::{
         json::Object,
         marks, ownership, repeats,
         snag::{ApiError, Snag},
+        strays,
     },
 };
 use serde_json::Value;
@@ -54,6 +55,11 @@ impl Inspector<'_> {
         match self.home.apply(id, object, marks::MANAGER, Write::DryRun).await {
             Err(error) if adopt && error.code == 422 => {
                 self.home.patch(id, &ownership::trial_of_adoption(object, live), Write::DryRun).await
+            }
+            // An edit by hand makes such mixtures too, such as two ports of one name.
+            Err(error) if error.code == 422 && self.exacting && strays::without(id, live).is_some() => {
+                let patch = ownership::trial_of_adoption(object, &strays::taken_over(id, live));
+                self.home.patch(id, &patch, Write::DryRun).await
             }
             reply => reply,
         }

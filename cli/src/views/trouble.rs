@@ -83,8 +83,8 @@ pub fn advice(workload: &Workload, target: &Target) -> Vec<Advice> {
                 vec![tell("Change the workload, or what refuses it in the cluster. A refusal clears itself.")]
             }
             NotOwned => vec![tell("To take the object over, set `adopt: true`.")],
-            VolumeResizeFailed | ImagePullFailed | CrashLooping | Unschedulable | ReadyTimeout | HookFailed
-            | RollbackFailed | ApiUnavailable => {
+            VolumeResizeFailed | ImagePullFailed | CrashLooping | PodRejected | Unschedulable | ReadyTimeout
+            | HookFailed | RollbackFailed | ApiUnavailable => {
                 let back = (workload.revision > 1).then(|| run("Or go back", "rollback", ""));
                 [run("Apply a fix, or try again", "retry", "")].into_iter().chain(back).collect()
             }
@@ -103,11 +103,20 @@ pub fn advice(workload: &Workload, target: &Target) -> Vec<Advice> {
         Ok(PeerUnready) => tell("It goes on by itself once that pod is Ready."),
         Ok(DisruptionBudget) => tell("It goes on once the budget allows; `ignoreDisruptionBudgets` overrides it."),
         Ok(Terminating) => tell("If it lasts, look at the object's finalizers and at its node."),
+        Ok(Overdue) => {
+            tell("It keeps its permit, and forces nothing. Look at that object, its finalizers and its node.")
+        }
         Ok(ManualRestart) => tell("Delete the stale pods yourself, one at a time."),
         Ok(Held) => tell("To go on, take the annotation ballast.dev/hold off the StatefulSet in that cluster."),
         Ok(Drifted) => tell("Undo the change in that cluster, or set `drift: Repair`."),
         Ok(Contested) => tell("Stop the other tool from managing the object."),
         Ok(Unobserved) => tell("See that the agent can reach its own API server."),
+        Ok(Diverged) => {
+            let theirs = tell("If the clusters are right, apply the spec that they run.");
+            return vec![theirs, run("If the hub is right, read `ballast plan`, and then", "overrule", &revision)];
+        }
+        Ok(JournalLost) if target.object.is_empty() => run("To go on with this revision", "retry", &cluster),
+        Ok(JournalLost) => tell("Delete that Secret in the member. Its pods run on."),
         Ok(Preflight | Permit | Stage | Halted | Progressing | Settling | RollingBack) | Err(_) => return Vec::new(),
     };
     vec![one]

@@ -2,14 +2,19 @@
 //!
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
 //! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`],
-//!   [`needs`], [`quota`], [`disruption`], [`strategy`], [`pod_security`], [`repeats`], [`malformed`].
-//! - Starting and ending a change: [`preflight`], [`permit`], [`journal`]; and reporting on it: [`standing`].
-//! - Running one: [`cursor`], [`roll`], [`health`], [`recreate`], [`growth`], [`jobs`].
+//!   [`claims`], [`services`], [`strays`], [`needs`], [`providers`], [`quota`], [`disruption`], [`strategy`],
+//!   [`pod_security`], [`repeats`], [`malformed`].
+//! - Starting and ending a change: [`preflight`], [`permit`], [`approval`], [`journal`]; and reporting on it:
+//!   [`standing`], [`overdue`].
+//! - Running one: [`cursor`], [`roll`], [`probation`], [`health`], [`deadlines`], [`recreate`], [`growth`], [`jobs`].
 
+pub mod approval;
 pub mod assess;
 pub mod bounds;
+pub mod claims;
 pub mod configuration;
 pub mod cursor;
+pub mod deadlines;
 pub mod desired;
 pub mod diff;
 pub mod disruption;
@@ -21,18 +26,23 @@ pub mod json;
 pub mod malformed;
 pub mod marks;
 pub mod needs;
+pub mod overdue;
 pub mod ownership;
 pub mod permit;
 pub mod pod_security;
 pub mod preflight;
+pub mod probation;
+pub mod providers;
 pub mod quota;
 pub mod recreate;
 pub mod repeats;
 pub mod roll;
 pub mod secrets;
+pub mod services;
 pub mod snag;
 pub mod standing;
 pub mod strategy;
+pub mod strays;
 pub mod view;
 
 #[cfg(test)]

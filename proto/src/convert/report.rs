@@ -3,15 +3,15 @@ use std::{fmt::Display, str::FromStr, sync::Arc};
 use ballast_core::{
     findings::{Dropped, Findings, JobFinding, ObjectFinding, Purpose, SetChange, SetFinding},
     id::Revision,
-    link::{Availability, Difference, Hold, Preview, Report},
+    link::{Availability, Deployed, Difference, Hold, Preview, Report},
     outcome::{Aftermath, Cause, Outcome},
 };
 
-use super::{DecodeError, Enum, all, required, try_all, try_required};
+use super::{DecodeError, Enum, all, digest, required, try_all, try_required};
 use crate::wire::{self, Unit, outcome, preview, set_finding};
 
 same_variants!(Aftermath: Untouched, RolledBack, Degraded, Ignored);
-same_variants!(Hold: Changing, Degraded);
+same_variants!(Hold: Changing, Degraded, Interrupted);
 same_variants!(Availability: Absent, Available, Unavailable, Unknown);
 same_variants!(Purpose: Install, Update, Repair, Rollback, Removal);
 
@@ -25,6 +25,7 @@ impl From<&Report> for wire::Report {
             answered: report.answered.map(Into::into),
             hold: report.hold.map(Enum::encode),
             last_good: report.last_good.map(|revision| revision.0),
+            deployed: report.deployed.as_deref().map(Into::into),
             availability: report.availability.encode(),
             notes: report.notes.clone(),
         }
@@ -43,8 +44,39 @@ impl TryFrom<wire::Report> for Report {
             answered: report.answered.map(Into::into),
             hold: report.hold.map(Enum::decode).transpose()?,
             last_good: report.last_good.map(Revision),
+            deployed: report.deployed.map(TryInto::try_into).transpose()?.map(Box::new),
             availability: Enum::decode(report.availability)?,
             notes: report.notes,
+        })
+    }
+}
+
+impl From<&Deployed> for wire::Deployed {
+    fn from(it: &Deployed) -> Self {
+        Self {
+            uid: it.uid.to_string(),
+            revision: it.revision.0,
+            revision_id: it.revision_id.map(|id| id.0.into()),
+            bundle: it.bundle.0.into(),
+            permit: it.permit.map(Into::into),
+        }
+    }
+}
+
+impl TryFrom<wire::Deployed> for Deployed {
+    type Error = DecodeError;
+
+    fn try_from(it: wire::Deployed) -> Result<Self, DecodeError> {
+        // The hub may store it.
+        if it.uid.len() > 64 {
+            return Err(DecodeError::Malformed("UID"));
+        }
+        Ok(Self {
+            uid: it.uid.into(),
+            revision: Revision(it.revision),
+            revision_id: it.revision_id.as_deref().map(digest).transpose()?,
+            bundle: digest(&it.bundle)?,
+            permit: it.permit.map(Into::into),
         })
     }
 }
@@ -101,6 +133,8 @@ impl From<&Findings> for wire::Findings {
             sets: all(&findings.sets),
             jobs: all(findings.jobs.iter().cloned()),
             dropped: all(&findings.dropped),
+            abandoned_claims: findings.abandoned_claims.clone(),
+            lost_claims: findings.lost_claims.clone(),
         }
     }
 }
@@ -115,13 +149,20 @@ impl TryFrom<wire::Findings> for Findings {
             sets: try_all(findings.sets)?,
             jobs: all(findings.jobs),
             dropped: try_all(findings.dropped)?,
+            abandoned_claims: findings.abandoned_claims,
+            lost_claims: findings.lost_claims,
         })
     }
 }
 
 impl From<&ObjectFinding> for wire::ObjectFinding {
     fn from(it: &ObjectFinding) -> Self {
-        Self { object: Some((&it.object).into()), live: it.live.as_ref().map(Into::into), adopt: it.adopt }
+        Self {
+            object: Some((&it.object).into()),
+            live: it.live.as_ref().map(Into::into),
+            adopt: it.adopt,
+            late: it.late,
+        }
     }
 }
 
@@ -129,7 +170,12 @@ impl TryFrom<wire::ObjectFinding> for ObjectFinding {
     type Error = DecodeError;
 
     fn try_from(it: wire::ObjectFinding) -> Result<Self, DecodeError> {
-        Ok(Self { object: required(it.object, "object")?, live: it.live.map(Into::into), adopt: it.adopt })
+        Ok(Self {
+            object: required(it.object, "object")?,
+            live: it.live.map(Into::into),
+            adopt: it.adopt,
+            late: it.late,
+        })
     }
 }
 
@@ -190,14 +236,14 @@ impl TryFrom<wire::SetFinding> for SetFinding {
 }
 
 impl From<JobFinding> for wire::JobFinding {
-    fn from(JobFinding { name, before, weight }: JobFinding) -> Self {
-        Self { name, before, weight }
+    fn from(JobFinding { name, before, early, weight }: JobFinding) -> Self {
+        Self { name, before, early, weight }
     }
 }
 
 impl From<wire::JobFinding> for JobFinding {
-    fn from(wire::JobFinding { name, before, weight }: wire::JobFinding) -> Self {
-        Self { name, before, weight }
+    fn from(wire::JobFinding { name, before, early, weight }: wire::JobFinding) -> Self {
+        Self { name, before, early, weight }
     }
 }
 

@@ -43,6 +43,10 @@ fn revision() -> impl Strategy<Value = Revision> {
     any::<u64>().prop_map(Revision)
 }
 
+fn digest() -> impl Strategy<Value = Digest> {
+    any::<[u8; 16]>().prop_map(Digest)
+}
+
 fn workload() -> BoxedStrategy<WorkloadKey> {
     record!(WorkloadKey { namespace: text().prop_map_into(), name: text().prop_map_into() })
 }
@@ -101,10 +105,17 @@ fn findings() -> impl Strategy<Value = Arc<Findings>> {
     });
     record!(Findings {
         purpose: select(&[Install, Update, Repair, Rollback, Removal]),
-        objects: few(record!(ObjectFinding { object: object(), live: option::of(binding()), adopt: flag() })),
+        objects: few(record!(ObjectFinding {
+            object: object(),
+            live: option::of(binding()),
+            adopt: flag(),
+            late: flag()
+        })),
         sets: few(set),
-        jobs: few(record!(JobFinding { name: text(), before: flag(), weight: any::<i32>() })),
+        jobs: few(record!(JobFinding { name: text(), before: flag(), early: flag(), weight: any::<i32>() })),
         dropped: few(dropped),
+        abandoned_claims: few(text()),
+        lost_claims: few(text()),
     })
     .prop_map(Arc::new)
 }
@@ -112,6 +123,13 @@ fn findings() -> impl Strategy<Value = Arc<Findings>> {
 pub fn report() -> BoxedStrategy<Report> {
     use {Aftermath::*, Availability::*};
     let failed = (cause(FailureReason::ALL), select(&[Untouched, RolledBack, Degraded, Ignored]));
+    let deployed = record!(Deployed {
+        uid: text().prop_map_into(),
+        revision: revision(),
+        revision_id: option::of(digest()),
+        bundle: digest(),
+        permit: option::of(permit()),
+    });
     record!(Report {
         workload: workload(),
         attempt: attempt(),
@@ -122,8 +140,9 @@ pub fn report() -> BoxedStrategy<Report> {
         ],
         findings: option::of(findings()),
         answered: option::of(permit()),
-        hold: option::of(select(&[Hold::Changing, Hold::Degraded])),
+        hold: option::of(select(&[Hold::Changing, Hold::Degraded, Hold::Interrupted])),
         last_good: option::of(revision()),
+        deployed: option::of(deployed.prop_map(Box::new)),
         availability: select(&[Absent, Available, Unavailable, Unknown]),
         notes: few(text()),
     })
@@ -148,6 +167,7 @@ fn plan() -> BoxedStrategy<Plan> {
         record!(Step::Recreate { set: text(), live: binding() }),
         record!(Step::Scale { set: text(), replicas: count(), keep_claims: flag() }),
         record!(Step::ReplacePods { set: text() }),
+        record!(Step::StartJob { name: text() }),
         record!(Step::RunJob { name: text() }),
         record!(Step::AwaitDeployment { name: text() }),
         Just(Step::Settle),
@@ -232,6 +252,7 @@ pub fn assignment() -> BoxedStrategy<Assignment> {
         policy: policy().prop_map(Arc::new),
         paused: flag(),
         approved: flag(),
+        revision_id: option::of(digest()),
         grant: option::of(record!(Grant { permit: permit(), plan: option::of(plan().prop_map(Arc::new)) })),
         traceparent: text(),
     })
