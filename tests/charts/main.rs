@@ -216,6 +216,13 @@ async fn users_get_their_roles_and_uninstalling_the_controller_keeps_its_kinds()
         }
     }
 
+    let spec = json!({"workload": "db", "action": "Restart", "clusters": null});
+    let object =
+        json!({"apiVersion": "ballast.dev/v1alpha1", "kind": "FleetAction", "metadata": {"name": "a"}, "spec": spec});
+    fs::write(&action, object.to_string())?;
+    let refusal = kubectl(&format!("apply -f {}", action.display())).await.unwrap_err();
+    assert!(refusal.to_string().contains("has no value"), "{refusal}");
+
     helm("uninstall ballast --namespace hub --wait", json!({})).await?;
     assert_eq!(kubectl("get crds -o name").await?.matches(".ballast.dev").count(), 4);
     Ok(())

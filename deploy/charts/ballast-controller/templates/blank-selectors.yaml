@@ -10,7 +10,10 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [ballast.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [fleetworkloads, fleetbudgets]}
+      - apiGroups: [ballast.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [fleetworkloads, fleetbudgets, fleetactions]
   variables:
     - name: key
       expression: '"kubectl.kubernetes.io/last-applied-configuration"'
@@ -26,6 +29,9 @@ spec:
   validations:
     - expression: "variables.isStored || !variables.file.matches(variables.blank)"
       message: a selector's label or list has no value, and kubectl would leave it out and so select more
+    - expression: >-
+        variables.isStored || request.resource.resource != "fleetactions" || !variables.file.contains('"clusters":null')
+      message: spec.clusters has no value, and kubectl would leave it out and so act on every cluster
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
