@@ -44,7 +44,11 @@ use self::{
     part::{Part, Whole},
     pods::Doubts,
 };
-use crate::{Agent, cluster::Namespace, run::may_run_hooks};
+use crate::{
+    Agent,
+    cluster::{Interest, Namespace},
+    run::may_run_hooks,
+};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -98,6 +102,8 @@ pub struct Inspection {
     pub rivals: HashMap<ObjectId, String>,
     pub differences: Vec<Difference>,
     pub notes: Vec<String>,
+    /// Keeps the cache following the bundle's objects, for as long as this may be acted on.
+    _interest: Option<Arc<Interest>>,
 }
 
 /// A live object, as last read or written.
@@ -140,6 +146,7 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
         Aim::Remove => (Arc::default(), false),
     };
 
+    let interest = agent.cache.interest(&workload.namespace, journal::objects(&bundle));
     // Before its turn, so that workloads which are adopted together share one list.
     let labelled = agent.cache.sets_of(workload);
     let sets: Vec<&str> = journal::set_names(&bundle).chain(labelled.iter().map(|id| id.name.as_str())).collect();
@@ -185,7 +192,7 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
         claims: OnceCell::new(),
     };
     let inspection = inspector.inspect(adopting).await?;
-    Ok(Inspection { bundle: bundle.clone(), found, ..inspection })
+    Ok(Inspection { bundle: bundle.clone(), found, _interest: Some(interest), ..inspection })
 }
 
 async fn namespace_exists(agent: &Agent, workload: &WorkloadKey) -> Result<bool, Snag> {
