@@ -100,6 +100,7 @@ fn run(bundle: &Arc<Bundle>) -> Assignment {
         paused: false,
         approved: false,
         revision_id: None,
+        rollback: false,
         grant: None,
         traceparent: String::new(),
     }

@@ -104,3 +104,18 @@ async fn a_job_whose_pod_would_jam_a_disruption_budget_is_refused() {
     case.apply(&db.image("2").with(job)).await;
     assert_contains(&case.reports("UnsafeChange").await.message, "Job/migrate");
 }
+
+#[tokio::test]
+async fn going_back_to_an_earlier_revision_runs_none_of_its_upgrade_jobs() {
+    let case = Case::one("job-rollback").await;
+    let db = |tag| {
+        let migrate = annotated_job("migrate", tag, json!({"helm.sh/hook": "pre-upgrade"}));
+        Workload::db().replicas(1).image(tag).with(migrate)
+    };
+    case.roll_out(&db("1")).await;
+    case.roll_out(&db("2")).await;
+    let witness = case.witness().await;
+    case.ballast(&["rollback", "db"]).await;
+    case.status_when("db", "the rollback", |status| (status.completed_revision == Some(3)).then_some(())).await;
+    assert_eq!(started(&witness.timeline().await), ["db"]);
+}

@@ -21,7 +21,7 @@ use ballast_core::{
     bundle::{Bundle, Manifest},
     findings::{Binding, Dropped, Findings, Purpose},
     id::{Attempt, Digest, ObjectId, WorkloadKey},
-    link::{Difference, Goal, Policy, Prerequisite},
+    link::{Assignment, Difference, Goal, Policy, Prerequisite},
     member::{
         claims::Claims,
         configuration::Configuration,
@@ -61,13 +61,16 @@ pub struct Request<'a> {
 #[derive(Clone, Copy)]
 pub enum Aim<'a> {
     Run(&'a Arc<Bundle>),
+    /// As `Run`, for a revision that `ballast rollback` made.
+    ReturnTo(&'a Arc<Bundle>),
     RollBackTo(&'a Arc<Bundle>),
     Remove,
 }
 
 impl<'a> Aim<'a> {
-    pub fn of(goal: &'a Goal) -> Self {
-        match goal {
+    pub fn of(assignment: &'a Assignment) -> Self {
+        match &assignment.goal {
+            Goal::Run(bundle) if assignment.rollback => Self::ReturnTo(bundle),
             Goal::Run(bundle) => Self::Run(bundle),
             Goal::Orphan | Goal::Delete => Self::Remove,
         }
@@ -141,7 +144,7 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     agent.bounds.admit_namespace(&workload.namespace)?;
     let home = agent.api.namespace(&workload.namespace);
     let (mut bundle, rollback) = match request.aim {
-        Aim::Run(bundle) => (bundle.clone(), false),
+        Aim::Run(bundle) | Aim::ReturnTo(bundle) => (bundle.clone(), false),
         Aim::RollBackTo(bundle) => (bundle.clone(), true),
         Aim::Remove => (Arc::default(), false),
     };
@@ -250,13 +253,13 @@ impl Inspector<'_> {
     /// Looks at each object, and then at what they come to together.
     async fn inspect(&self, adopting: bool) -> Result<Inspection, Snag> {
         self.check_pod_security().await?;
-        let is_starting = matches!(self.request.aim, Aim::Run(_)) && !self.has_begun();
+        let is_starting = matches!(self.request.aim, Aim::Run(_) | Aim::ReturnTo(_)) && !self.has_begun();
         if is_starting {
             self.check_no_job_runs().await?;
         }
         let mut whole = Whole::default();
         whole.findings.purpose = self.purpose();
-        let (parts, dropped) = futures::join!(self.parts(whole.findings.purpose, adopting), self.dropped());
+        let (parts, dropped) = futures::join!(self.parts(adopting), self.dropped());
         for (id, part) in parts? {
             whole.add(id, part);
         }
@@ -299,23 +302,23 @@ impl Inspector<'_> {
         match (aim, &journal.last_good) {
             (Aim::Remove, _) => Purpose::Removal,
             (Aim::RollBackTo(_), _) => Purpose::Rollback,
-            (Aim::Run(_), None) if !journal::set_names(self.intent.bundle).any(runs) => Purpose::Install,
-            (Aim::Run(_), Some(good))
+            (_, None) if !journal::set_names(self.intent.bundle).any(runs) => Purpose::Install,
+            (_, Some(good))
                 if journal.has_settled(self.intent.bundle) && good.attempt.as_ref().is_some_and(same_revision) =>
             {
                 Purpose::Repair
             }
-            (Aim::Run(_), None | Some(_)) => Purpose::Update,
+            (Aim::Run(_) | Aim::ReturnTo(_), None | Some(_)) => Purpose::Update,
         }
     }
 
     /// In the order listed, and so is the snag that is reported if there are several.
-    async fn parts(&self, purpose: Purpose, adopting: bool) -> Result<Vec<(ObjectId, Part)>, Snag> {
+    async fn parts(&self, adopting: bool) -> Result<Vec<(ObjectId, Part)>, Snag> {
         let bundle = self.intent.bundle;
         let last_good = self.request.journal.last_good.as_ref();
-        let runs_jobs = purpose != Purpose::Rollback
-            && !adopting
-            && last_good.is_none_or(|good| good.content != bundle.content_digest());
+        // An old revision's upgrade Jobs would meet data that a newer one has migrated.
+        let goes_back = matches!(self.request.aim, Aim::RollBackTo(_) | Aim::ReturnTo(_)) && last_good.is_some();
+        let runs_jobs = !goes_back && !adopting && last_good.is_none_or(|good| good.content != bundle.content_digest());
         let services = self.services();
         let manifests = bundle.manifests.iter().map(async |manifest| {
             let id = manifest.id();

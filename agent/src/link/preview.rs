@@ -32,7 +32,7 @@ async fn preview(agent: &Agent, assignment: &Assignment) -> Result<Preview, Snag
     let request = Request {
         journal: &journal,
         attempt: &assignment.attempt,
-        aim: Aim::of(&assignment.goal),
+        aim: Aim::of(assignment),
         policy: &assignment.policy,
     };
     let inspection = inspect(agent, request).await?;

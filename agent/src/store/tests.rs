@@ -15,8 +15,7 @@ fn open_whole<T: Record>(fixture: &str) -> T {
     let record: T = secret.decode().unwrap();
     let [mut before, after] =
         [secret, encode(&record).unwrap()].map(|it| serde_json::from_slice::<Value>(&it.json().unwrap()).unwrap());
-    // Later releases may add fields. An approval that names no claims covers nothing, and is not read.
-    before.put("/change/approved", Value::Null);
+    // Later releases may add fields.
     fill(&mut before, &after);
     assert_eq!(before, after);
     record

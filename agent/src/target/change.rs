@@ -170,7 +170,10 @@ impl Target {
         }
         let inspection = inspection?;
         let plan = plan(&inspection.findings, &change.policy);
-        if !change.approval.covers(&self.at_risk(&inspection.findings, &change.policy).await?) {
+        let at_risk = self.at_risk(&inspection.findings, &change.policy).await?;
+        if change.approved && change.purpose != Purpose::Repair {
+            self.agent.store.edit(&mut self.journal, |journal| journal.approve(at_risk)).await?;
+        } else if !change.approval.covers(&at_risk) {
             return Err(WaitReason::Approval.because(plan.risks.join("; ")).until_change());
         }
 

@@ -81,7 +81,7 @@ impl Target {
     }
 
     async fn judge(&mut self, assignment: &Assignment) -> Result<Verdict<Inspection>, Snag> {
-        let aim = Aim::of(&assignment.goal);
+        let aim = Aim::of(assignment);
         let request =
             Request { journal: &self.journal.value, attempt: &assignment.attempt, aim, policy: &assignment.policy };
         let mut inspection = inspect(&self.agent, request).await?;

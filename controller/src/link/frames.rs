@@ -83,6 +83,7 @@ mod tests {
             paused: false,
             approved: false,
             revision_id: None,
+            rollback: false,
             grant: None,
             traceparent: String::new(),
         };

@@ -237,6 +237,7 @@ impl Proposer {
                     workload: self.workload.clone(),
                     attempt: Attempt { uid: self.uid.clone(), revision: renderer.snapshot().number, retry: 0 },
                     revision_id: None,
+                    rollback: false,
                     goal: Goal::Run(bundle),
                     policy: self.policy.clone(),
                     paused: false,

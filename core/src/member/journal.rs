@@ -70,6 +70,9 @@ pub struct Change {
     pub purpose: Purpose,
     #[serde(default)]
     pub approval: Approval,
+    /// Format 1 could approve a change whole. The next inspection turns that into an `approval` of what it finds.
+    #[serde(default)]
+    pub approved: bool,
     pub paused: bool,
     pub traceparent: String,
     /// When it began, or began to roll back, and the pods that were there then.
@@ -249,18 +252,23 @@ impl Journal {
         self.note_sizes(findings);
         // A retry does not run again the Jobs that passed.
         let retried = self.change.take().filter(|change| change.attempt.is_of_revision(&assignment.attempt));
+        let mut jobs_done = retried.map(|change| change.jobs_done).unwrap_or_default();
+        if assignment.rollback && findings.jobs.is_empty() {
+            jobs_done.extend(objects(&bundle).filter(|id| id.is("batch", "Job")).map(|id| id.name));
+        }
         self.change = Some(Change {
             attempt: assignment.attempt.clone(),
             bundle,
             policy: assignment.policy.clone(),
             purpose: findings.purpose,
             approval: Approval::default(),
+            approved: false,
             paused: assignment.paused,
             traceparent: assignment.traceparent.clone(),
             started: start.now,
             before: start.pods,
             recovering,
-            jobs_done: retried.map(|change| change.jobs_done).unwrap_or_default(),
+            jobs_done,
             state: State::Forward,
         });
     }
@@ -273,6 +281,7 @@ impl Journal {
     pub fn approve(&mut self, approval: Approval) {
         if let Some(change) = &mut self.change {
             change.approval = approval;
+            change.approved = false;
         }
     }
 

@@ -270,6 +270,7 @@ fn assignment(findings: &Findings, serial: u64) -> Assignment {
         paused: false,
         approved: false,
         revision_id: None,
+        rollback: false,
         grant: Some(grant),
         traceparent: String::new(),
     }
@@ -424,6 +425,7 @@ fn a_set_that_was_handed_back_before_a_crash_is_as_available_as_its_pods() {
         paused: false,
         approved: false,
         revision_id: None,
+        rollback: false,
         grant: None,
         traceparent: String::new(),
     });

@@ -236,7 +236,7 @@ pub struct CheckSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Exec {
-    /// Defaults to the first container.
+    /// Defaults to the first container of the pod's template.
     #[serde(default, skip_serializing_if = "is_default")]
     pub container: Option<String>,
     /// The program and its arguments. No shell reads them.

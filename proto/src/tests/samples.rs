@@ -252,6 +252,7 @@ pub fn assignment() -> BoxedStrategy<Assignment> {
         policy: policy().prop_map(Arc::new),
         paused: flag(),
         approved: flag(),
+        rollback: flag(),
         revision_id: option::of(digest()),
         grant: option::of(record!(Grant { permit: permit(), plan: option::of(plan().prop_map(Arc::new)) })),
         traceparent: text(),
