@@ -146,7 +146,8 @@ impl WaitReason {
     /// Whether nothing that Ballast does can end it.
     pub fn depends_on_others(self) -> bool {
         use WaitReason::*;
-        matches!(self, Approval | Paused | Held | ManualRestart | PeerUnready | DisruptionBudget | DependencyMissing)
+        let on_a_person = matches!(self, Approval | Paused | Held | ManualRestart | Overdue);
+        on_a_person || matches!(self, PeerUnready | DisruptionBudget | DependencyMissing)
     }
 }
 

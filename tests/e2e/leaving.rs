@@ -71,7 +71,10 @@ async fn a_delete_that_would_destroy_claims_waits_for_approval() {
     let db = Workload::db().sets(WHEN_DELETED, "Delete").spec("/deletionPolicy", "Delete");
     case.roll_out(&db).await;
     // A set with no pods still takes its claims with it.
-    case.roll_out(&db.replicas(0)).await;
+    case.apply(&db.replicas(0)).await;
+    case.reports("Approval").await;
+    case.ballast(&["approve", "db"]).await;
+    case.ready("db").await;
     let witness = case.witness().await;
     case.hub.delete("FleetWorkload", "db").await;
     assert_contains(&case.reports("Approval").await.message, "data-db-0");

@@ -151,8 +151,7 @@ impl Fleet {
     fn suggest_expedite<'a>(&self, occupants: impl Iterator<Item = (&'a Workload, &'a ClusterName)>) -> String {
         let is_stuck = |(workload, name): &(&Workload, &ClusterName)| {
             let it = self.situation(self.ids[&workload.key], name);
-            let waits =
-                matches!(it.target.outcome(), Some(Outcome::Waiting(wait)) if wait.reason == WaitReason::PeerUnready);
+            let waits = matches!(it.target.outcome(), Some(Outcome::Waiting(wait)) if matches!(wait.reason, WaitReason::PeerUnready | WaitReason::Overdue));
             let broken = it.permit().is_none() && it.target.availability() == Some(Availability::Unavailable);
             it.target.selected && workload.life == Life::Live && !it.is_admitted() && (waits || broken)
         };
