@@ -104,7 +104,8 @@ async fn what_a_plan_said_is_what_then_happens() {
         ("scales StatefulSet/db", |db| db.replicas(2)),
         ("creates StatefulSet/extra", |db| db.with(stateful_set("extra")).replicas(2)),
         ("releases StatefulSet/extra", |db| db.without("StatefulSet", "extra")),
-        ("deletes Service/db", |db| db.without("Service", "db")),
+        ("creates Service/front", |db| db.with(service("front", json!({"app": "db"})))),
+        ("deletes Service/front", |db| db.without("Service", "front")),
         ("runs Job/migrate", |db| db.with(job())),
     ];
     let mut db = Workload::db().replicas(2);

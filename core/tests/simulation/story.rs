@@ -255,6 +255,10 @@ impl Story {
         let revision = hub.revision(&workload.input.uid, Revision(status.revision));
         let asks = status.attention.iter().any(|it| it.reason == "Approval");
         let blocked = status.attention.iter().any(|it| it.field == "spec.maxUnavailable");
+        let advice = format!("ballast expedite db -n w{place} --cluster ");
+        let advised =
+            status.attention.iter().filter_map(|it| it.message.split_once(&advice)?.1.split(['`', ' ']).next());
+        let to_expedite = advised.map(String::from).find(|it| !status.expedited_in.contains(it));
         if status.paused {
             self.act(place, ActionSpec::new("db", Action::Resume));
         } else if let Some(spec) = revision.filter(|_| asks).and_then(|it| spec_of(&it.content.manifests)) {
@@ -262,19 +266,15 @@ impl Story {
             *approved = Some(approved.unwrap_or(MOST_PODS).min(spec.replicas));
             let approval = ActionSpec::new("db", Action::Approve);
             self.act(place, ActionSpec { revision: Some(status.revision), volumes: true, ..approval });
+        } else if let Some(cluster) = to_expedite.filter(|_| self.world.env.storm.get() == 0) {
+            let expedite = ActionSpec { clusters: vec![cluster], ..ActionSpec::new("db", Action::Expedite) };
+            self.act(place, ActionSpec { revision: Some(status.revision), ..expedite });
         } else if blocked && self.world.env.storm.get() == 0 && self.world.referee.sees_outage() {
             // The budget is right to wait for what an outsider has broken, and that may have to wait for its stage.
             self.world.env.note_write("USER", format_args!("lifts maxUnavailable"));
             self.world.hub.budget.iter_mut().for_each(|budget| budget["maxUnavailable"] = Value::Null);
             self.world.referee.limits.unavailable = None;
             self.announce();
-        } else if workload.spec.image == MENDED
-            && !self.frame.rollout.stages.is_empty()
-            && self.waits_for_a_lost_pod(place)
-        {
-            // A cluster of a later stage holds the permit that the canary needs, and only the new revision can free it.
-            self.frame.rollout.stages.clear();
-            self.apply(place);
         } else {
             return false;
         }
