@@ -120,6 +120,10 @@ pub struct Bundle {
 }
 
 impl Bundle {
+    pub fn manifest(&self, id: &ObjectId) -> Option<&Manifest> {
+        self.manifests.iter().find(|it| it.id() == id).map(AsRef::as_ref)
+    }
+
     /// Identifies what is deployed, without Secret values and without requests to restart or recreate.
     pub fn content_digest(&self) -> Digest {
         let manifests: Vec<_> = self.manifests.iter().map(|manifest| manifest.digest).collect();

@@ -44,8 +44,14 @@ async fn leaving_a_plain_claim_behind_waits_for_approval() {
 #[tokio::test]
 async fn mounting_a_claim_elsewhere_or_scaling_to_zero_waits_for_approval() {
     let case = Case::one("remounted").await;
-    let mounted = |mounts: Value| Workload::db().replicas(1).sets(&format!("{CONTAINER}/volumeMounts"), mounts);
     let mount = json!({"name": "data", "mountPath": "/data"});
+    // A sidecar that still sees the data is no comfort.
+    let mounted = |mounts: Value| {
+        let containers =
+            json!([{"name": "db", "image": "db:1"}, {"name": "backup", "image": "backup:1", "volumeMounts": [mount]}]);
+        let db = Workload::db().replicas(1).sets("/spec/template/spec/containers", containers);
+        db.sets(&format!("{CONTAINER}/volumeMounts"), mounts)
+    };
     case.roll_out(&mounted(json!([mount]))).await;
     let edits = [
         (mounted(json!([{"name": "data", "mountPath": "/data", "subPath": "v2"}])), "data-db-0"),
@@ -99,6 +105,20 @@ async fn claims_that_a_scale_down_left_behind_grow_when_they_are_used_again() {
     case.roll_out(&grown.sets("/spec/replicas", Value::Null)).await;
     member.set("StatefulSet", "db", "/spec/replicas", 3).await;
     case.until("the last claim to grow", async || (capacities(&member).await == ["2Gi"; 3]).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_claim_that_cannot_catch_up_is_named_and_fails_no_revision() {
+    let case = Case::one("grow-behind").await;
+    let mut small = plain_claim("data-db-0", "1Gi");
+    small.put("/spec/storageClassName", "stuck");
+    case.prepare_member("a").await.apply(&small).await;
+    let db = Workload::db().replicas(1).sets(SIZE, "2Gi").spec("/rollout/podTimeout", "4s");
+    case.roll_out(&db).await;
+    case.roll_out(&db.image("2")).await;
+    let is_named = async || case.ballast(&["status", "db"]).await.contains("data-db-0 has not grown").then_some(());
+    case.until("a note", is_named).await;
+    case.ready("db").await;
 }
 
 #[tokio::test]

@@ -98,3 +98,25 @@ async fn pods_from_before_kubernetes_changed_its_template_hash_are_not_restarted
     case.reports("CrashLooping").await;
     witness.timeline().await.assert_stops(&["a/db-2", "a/db-2"]);
 }
+
+#[tokio::test]
+async fn a_secret_that_only_the_old_pod_can_bring_back_is_not_waited_for() {
+    let case = Case::one("back-synced").await;
+    let member = case.prepare_member("a").await;
+    member.apply(&secret("synced", json!({"password": "x"}))).await;
+    let driver = json!({"driver": "secrets-store.csi.k8s.io", "volumeAttributes": {"secretProviderClass": "vault"}});
+    let db = Workload::db().replicas(1);
+    case.roll_out(
+        &db.clone()
+            .using_secret("synced")
+            .sets("/spec/template/spec/volumes", json!([{"name": "store", "csi": driver}])),
+    )
+    .await;
+    case.apply(&db.image("never-ready").spec("/rollout/podTimeout", "5s")).await;
+    // The driver keeps the Secret only while a pod has it mounted.
+    case.tags_become("a", &["never-ready!"]).await;
+    member.delete("Secret", "synced").await;
+    case.tags_become("a", &["1!"]).await;
+    member.apply(&secret("synced", json!({"password": "x"}))).await;
+    case.tags_become("a", &["1"]).await;
+}

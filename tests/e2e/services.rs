@@ -1,6 +1,6 @@
 //! Preflight judges the workload as a whole: which pods each Service reaches, and which budgets will exist.
 
-use ballast_lab::Change;
+use ballast_lab::{Change, simulator::READY};
 
 use crate::harness::*;
 
@@ -50,15 +50,22 @@ async fn restarts_removed_components_and_labels_set_at_run_time_are_not_refused(
 }
 
 #[tokio::test]
-async fn a_service_moves_to_new_pods_only_once_they_are_ready() {
-    let case = Case::one("repointed").await;
-    let db = Workload::db().replicas(1);
+async fn a_service_moves_to_new_pods_only_once_they_are_ready_even_after_a_crash() {
+    let case = Private::one("repointed").await;
+    let (member, db) = (case.member("a"), Workload::db().replicas(1));
     case.roll_out(&db.clone().with(service("front", json!({"app": "db"})))).await;
-    let member = case.member("a");
-    case.apply(&db.with(service("front", json!({"app": "proxy"}))).with(deployment("proxy", "slow"))).await;
-    let moved = async || (member.get("Service", "front").await["spec"]["selector"]["app"] == "proxy").then_some(());
-    case.until("the Service to move", moved).await;
-    assert_eq!(case.tags("a").await, ["1", "slow"]);
+    let mut successor = stateful_set("next");
+    successor.put("/spec/replicas", 1);
+    successor.put("/spec/template/metadata/annotations", json!({READY: "false"}));
+    case.apply(&db.with(service("front", json!({"app": "next"}))).with(successor)).await;
+    case.tags_become("a", &["1", "1!"]).await;
+    case.a().agent.restart().unwrap();
+    case.a().agent.ready().await.unwrap();
+    calm().await;
+    assert_eq!(member.get("Service", "front").await["spec"]["selector"]["app"], "db");
+    member.annotate("Pod", "next-0", READY, "true").await;
+    case.ready("db").await;
+    assert_eq!(member.get("Service", "front").await["spec"]["selector"]["app"], "next");
 }
 
 #[tokio::test]
@@ -71,7 +78,12 @@ async fn a_port_that_the_running_pods_lack_is_refused() {
         db.edit("Service", "db", "/spec/ports/0/targetPort", target)
     };
     case.roll_out(&db("pg", 5432, json!("pg"))).await;
-    let edits = [db("sql", 5432, json!("sql")), db("sql", 5432, json!("pg")), db("pg", 6432, json!(6432))];
+    let edits = [
+        db("sql", 5432, json!("sql")),
+        db("sql", 5432, json!("pg")),
+        db("pg", 6432, json!(6432)),
+        db("pg", 5432, json!(5433)),
+    ];
     assert_each_is_refused(&case, &edits.map(|edit| (edit, "db", "spec.ports"))).await;
     // The way that the message suggests.
     case.roll_out(&db("sql", 5432, json!(5432))).await;

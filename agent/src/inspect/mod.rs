@@ -319,7 +319,7 @@ impl Inspector<'_> {
         // An old revision's upgrade Jobs would meet data that a newer one has migrated.
         let goes_back = matches!(self.request.aim, Aim::RollBackTo(_) | Aim::ReturnTo(_)) && last_good.is_some();
         let runs_jobs = !goes_back && !adopting && last_good.is_none_or(|good| good.content != bundle.content_digest());
-        let services = self.services();
+        let services = self.service_selectors();
         let manifests = bundle.manifests.iter().map(async |manifest| {
             let id = manifest.id();
             let part = if id.is_stateful_set() {

@@ -112,8 +112,8 @@ impl Inspector<'_> {
             None => self.try_apply_new(id, &object, false).await.map(|_| changed(id.clone(), None, false))?,
             Some(live) => self.try_update_object(id, live, &mut object).await?,
         };
-        let mut had = self.request.journal.last_good.iter().flat_map(|good| &good.bundle.manifests);
-        if live.is_none() && id.is("", "PersistentVolumeClaim") && had.any(|it| it.id() == id) {
+        let had = || self.request.journal.last_good.as_ref().and_then(|good| good.bundle.manifest(id));
+        if live.is_none() && id.is("", "PersistentVolumeClaim") && had().is_some() {
             part.findings.lost_claims.push(id.name.clone());
         }
         if id.is("apps", "Deployment") {
@@ -142,7 +142,8 @@ impl Inspector<'_> {
             Some(refusal) => part.notes.push(format!("{id} is still headless: {}", refusal.message)),
             None => {}
         }
-        if id.is("", "PersistentVolumeClaim") && requested_size(live) > requested_size(&self.manifest(id)) {
+        let has_outgrown = |manifest: &Manifest| requested_size(object) > requested_size(&manifest.value());
+        if id.is("", "PersistentVolumeClaim") && self.intent.bundle.manifest(id).is_some_and(has_outgrown) {
             part.notes.push(format!("{id} has grown past its manifest's size, and cannot shrink"));
             part.left = self.intent.rollback.then(|| format!("{id} (it has grown, and cannot shrink)"));
         }
@@ -151,10 +152,6 @@ impl Inspector<'_> {
             part.findings = changed(id.clone(), Some(live), adopt).findings;
         }
         Ok(part)
-    }
-
-    fn manifest(&self, id: &ObjectId) -> Value {
-        self.intent.bundle.manifests.iter().find(|it| it.id() == id).map(|it| it.value()).unwrap_or_default()
     }
 
     fn deployment(&self, id: &ObjectId, object: &Value, part: &mut Part) {

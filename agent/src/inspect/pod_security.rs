@@ -1,7 +1,7 @@
 //! Holding a workload's pods, and the namespace that is made for them, to the `baseline` Pod Security level.
 
 use ballast_core::{
-    bundle::{Bundle, Manifest},
+    bundle::Manifest,
     id::ObjectId,
     member::{desired, json::Object, pod_security, snag::Snag},
     outcome::FailureReason,
@@ -15,7 +15,7 @@ impl Inspector<'_> {
     /// What to apply for a manifest.
     pub(super) fn desired(&self, manifest: &Manifest, live: Option<&Value>) -> Value {
         let mut object = desired::desired(manifest, live, self.intent);
-        let last_good = self.request.journal.last_good.as_ref().and_then(|good| same_in(&good.bundle, manifest));
+        let last_good = self.request.journal.last_good.as_ref().and_then(|good| good.bundle.manifest(manifest.id()));
         let changed = last_good.filter(|good| *good != manifest);
         pod_security::note_last_privileged(&mut object, self.live.get(manifest.id()), changed);
         object
@@ -30,7 +30,8 @@ impl Inspector<'_> {
         let earlier = [journal.last_good.as_ref().map(|it| &it.bundle), journal.change.as_ref().map(|it| &it.bundle)];
         let verdict = self.intent.bundle.manifests.iter().try_for_each(|manifest| {
             let live = self.live.get(manifest.id());
-            let admitted: Vec<_> = earlier.iter().flatten().filter_map(|bundle| same_in(bundle, manifest)).collect();
+            let admitted: Vec<_> =
+                earlier.iter().flatten().filter_map(|bundle| bundle.manifest(manifest.id())).collect();
             pod_security::check(manifest, live, &admitted, &self.intent.bundle.keep_live)
         });
         let Err(refusal) = verdict else { return Ok(()) };
@@ -73,8 +74,4 @@ impl Inspector<'_> {
             Err(snag) => Err(snag),
         }
     }
-}
-
-fn same_in<'a>(bundle: &'a Bundle, manifest: &Manifest) -> Option<&'a Manifest> {
-    bundle.manifests.iter().find(|it| it.id() == manifest.id()).map(AsRef::as_ref)
 }

@@ -92,7 +92,9 @@ impl Inspector<'_> {
         let checks = owners.iter().map(async |(id, owner)| {
             // Each is judged when its turn comes, so that one which cannot start keeps no other from its cure.
             if self.intent.rollback {
-                return Ok((id.clone(), Doubts { unproven: true, ..Doubts::default() }));
+                let needed = needs::uses(owner).into_keys();
+                let excused = needed.filter(|object| providers.supply(object, false) == Supply::WithPods).collect();
+                return Ok((id.clone(), Doubts { unproven: true, excused }));
             }
             let (admitted, missing) = futures::join!(self.admit_pod(id, owner, findings), self.missing(id, owner));
             let mut doubts = Doubts { unproven: !admitted?, ..Doubts::default() };
@@ -142,7 +144,7 @@ impl Inspector<'_> {
     async fn missing(&self, id: &ObjectId, owner: &Value) -> Result<Vec<(ObjectId, Snag)>, Snag> {
         let (bundle, mut missing) = (self.intent.bundle, Vec::new());
         for (object, mut usage) in needs::uses(owner).into_iter().filter(|(_, it)| it.required) {
-            let found = if let Some(manifest) = bundle.manifests.iter().find(|it| *it.id() == object) {
+            let found = if let Some(manifest) = bundle.manifest(&object) {
                 Some(manifest.value())
             } else if let Some(secret) =
                 bundle.secrets.iter().find(|it| object.kind == "Secret" && it.name == object.name)

@@ -7,7 +7,7 @@ use ballast_core::{
     findings::{SetChange, SetFinding},
     id::ObjectId,
     member::{
-        assess::{Assessment, Evidence, Service, assess, live_replicas},
+        assess::{Assessment, Evidence, assess, live_replicas},
         claims,
         diff::{differences, holds_template, immutable_fields},
         disruption::Group,
@@ -19,6 +19,7 @@ use ballast_core::{
         view::{Pods, Running, Set, shared_labels},
     },
     outcome::{FailureReason, Wait},
+    selector::Labels,
 };
 use serde_json::Value;
 
@@ -54,17 +55,12 @@ impl Inspector<'_> {
         pods
     }
 
-    pub(super) fn services(&self) -> Vec<Service> {
-        let selector = |service: &Value| service.labels("/spec/selector");
-        let service = |it: &Manifest| Service {
-            id: it.id().clone(),
-            live: self.live.get(it.id()).map(selector),
-            next: selector(&it.value()),
-        };
-        self.intent.bundle.manifests.iter().filter(|it| it.id().is("", "Service")).map(|it| service(it)).collect()
+    pub(super) fn service_selectors(&self) -> Vec<Labels> {
+        let services = self.intent.bundle.manifests.iter().filter(|it| it.id().is("", "Service"));
+        services.map(|service| service.value().labels("/spec/selector")).collect()
     }
 
-    pub(super) async fn set(&self, manifest: &Manifest, services: &[Service]) -> Result<Part, Snag> {
+    pub(super) async fn set(&self, manifest: &Manifest, services: &[Labels]) -> Result<Part, Snag> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
         let pods = self.pods_of(&id.name);
         let mut object = self.desired_set(manifest, &pods)?;
@@ -127,7 +123,8 @@ impl Inspector<'_> {
             restarts: evicts,
         });
         part.component = Some(Component::new(id, live, &next, finding.gained_labels.clone()));
-        part.likeness = (finding.restarts > 0).then(|| probation::likeness(&next));
+        let is_on_probation = finding.restarts > 0 && !self.request.policy.settle.is_zero();
+        part.likeness = is_on_probation.then(|| probation::likeness(&next, self.intent.bundle));
         part.demand = demand;
         part.starts_pods = starts_pods.then_some(next);
         part.findings.sets.push(finding);

@@ -158,7 +158,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Succeeds once the pod is out of its Services and has passed its `beforeStop` checks.
-    pub(super) async fn drain(&mut self, shard: &[String], pod: &Pod) -> Result<(), Snag> {
+    pub(super) async fn drain(&mut self, shard: &[String], pod: &Pod, evicts: bool) -> Result<(), Snag> {
         if !self.run.checks.before_stop.contains_key(&pod.uid) {
             self.call_off_drains(shard).await?;
             let hooks = self.hooks(&pod.labels);
@@ -168,7 +168,7 @@ impl<'a> Executor<'a> {
             if labels.is_empty() && checks.is_empty() {
                 return Ok(());
             }
-            if !self.change.policy.ignore_disruption_budgets {
+            if evicts {
                 self.home().evict(pod, Write::DryRun).await?;
             }
             let delay = if labels.is_empty() { Duration::ZERO } else { PROXY_LAG };

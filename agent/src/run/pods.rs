@@ -65,7 +65,7 @@ impl Executor<'_> {
                     return Err(roll::terminating(pod).until_change());
                 }
                 Move::Evict(pod) | Move::Delete(pod) => (pod.place().map_or(name, |(set, _)| set), true),
-                Move::Resize { .. } => (name, false),
+                Move::Resize { .. } | Move::Withdraw { .. } => (name, false),
             };
             let id = ObjectId::stateful_set(set);
             let sets = self.look(sets, &id, returns, early.filter(|_| set == name)).await?;
@@ -134,7 +134,7 @@ impl Executor<'_> {
 
     /// Always ends in a wait, for the cluster to show what was done.
     async fn act(&mut self, shard: &[String], set: &str, next: Move, keep_claims: bool) -> Result<(), Snag> {
-        let evicts = !self.change.policy.ignore_disruption_budgets;
+        let evicts = !self.change.policy.ignore_disruption_budgets && !matches!(next, Move::Withdraw { .. });
         let (home, id) = (self.home(), ObjectId::stateful_set(set));
         let pod = match &next {
             Move::Done => return Ok(()),
@@ -142,19 +142,22 @@ impl Executor<'_> {
                 self.resize(&id, *replicas, keep_claims).await?;
                 return Err(WaitReason::Progressing.because("scaling").on(id).until_change());
             }
-            Move::Evict(pod) | Move::Delete(pod) | Move::Resize { stopping: Some(pod), .. } => pod.clone(),
+            Move::Evict(pod)
+            | Move::Delete(pod)
+            | Move::Resize { stopping: Some(pod), .. }
+            | Move::Withdraw { pod, .. } => pod.clone(),
         };
         let is_being_deleted = |claim: &str| self.agent.cache.is_claim_being_deleted(&self.workload.namespace, claim);
         if let Err(wait) = roll::spares_claims(&pod, is_being_deleted) {
             return self.call_off_drains(shard).await.and(Err(wait));
         }
         if !matches!(next, Move::Delete(_)) {
-            self.drain(shard, &pod).await?;
+            self.drain(shard, &pod, evicts).await?;
         }
         let stopped = async {
             match next {
                 Move::Evict(_) if evicts => home.evict(&pod, Write::Real).await?,
-                Move::Resize { replicas, .. } => {
+                Move::Resize { replicas, .. } | Move::Withdraw { replicas, .. } => {
                     if evicts {
                         home.evict(&pod, Write::DryRun).await?;
                     }

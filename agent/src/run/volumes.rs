@@ -6,6 +6,7 @@ use ballast_core::{
     findings::Growth,
     id::ObjectId,
     member::{
+        assess::grows_with_its_template,
         claims::{self, TEMPLATES},
         diff::{REQUESTED_SIZE, requested_size},
         growth::{Mount, Progress, progress},
@@ -37,6 +38,11 @@ impl Executor<'_> {
         }
     }
 
+    async fn is_catching_up(&self, set: &str, claim: &str) -> Result<bool, Snag> {
+        let id = ObjectId::stateful_set(set);
+        Ok(!grows_with_its_template(&self.unchanged(&id).await?, &self.body(&id)?, claim))
+    }
+
     pub(super) async fn grow(
         &mut self,
         lane: usize,
@@ -60,7 +66,12 @@ impl Executor<'_> {
                 None if in_use.contains(&growth.claim) => Mount::New,
                 None => Mount::None,
             };
-            match progress(&claim, size, mount, since, trial)? {
+            let progress = match progress(&claim, size, mount, since, trial) {
+                // It was small before this revision, which therefore goes on. The next inspection names it.
+                Err(_) if self.is_catching_up(set, &growth.claim).await? => continue,
+                progress => progress?,
+            };
+            match progress {
                 Progress::Grown => continue,
                 Progress::Growing => {}
                 Progress::Deferred(why) => deferred = Some(WaitReason::DependencyMissing.because(why).on(&id)),

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::{id::Uid, plan::Risk};
 
 /// Claims that exist, by name.
-pub type Claims = BTreeMap<String, Uid>;
+pub type ClaimUids = BTreeMap<String, Uid>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     pub risks: Vec<Risk>,
-    pub claims: Claims,
+    pub claims: ClaimUids,
 }
 
 impl Approval {

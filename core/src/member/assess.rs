@@ -7,9 +7,11 @@ use serde_json::Value;
 use super::{
     claims::{self, ATTRIBUTES_CLASS, CLASS, Claims, TEMPLATES},
     diff::requested_size,
+    growth::needs_request,
     json::Object,
     quota::Demand,
     recreate,
+    services::CHANGED_LABEL,
     view::{Pod, Pods, Running, Set, binding},
 };
 use crate::{
@@ -38,16 +40,9 @@ pub struct Evidence<'a> {
     pub catch_up: bool,
     pub cannot_grow: &'a [String],
     pub rollback: bool,
-    pub services: &'a [Service],
+    /// The selectors of the revision's Services.
+    pub services: &'a [Labels],
     pub shard_label: Option<&'a str>,
-}
-
-/// One of the revision's Services, with its selector now and afterwards.
-#[derive(Debug)]
-pub struct Service {
-    pub id: ObjectId,
-    pub live: Option<Labels>,
-    pub next: Labels,
 }
 
 #[derive(Debug)]
@@ -180,29 +175,17 @@ fn obstacle(evidence: &Evidence, claim: &Value, template: &Value) -> Option<&'st
 
 /// The new labels that the set's selector, or a Service in front of it, will ask of the pods that run now.
 fn gained_labels(evidence: &Evidence, live: &Value, selector: &Selector) -> Result<Labels, Failure> {
-    let selects = |selector: &Labels, labels: &Labels| {
-        !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-    };
     let (before, wanted) = (live.labels(TEMPLATE_LABELS), evidence.next.labels(TEMPLATE_LABELS));
-    let mut in_front = evidence.services.iter().filter(|service| selects(&service.next, &wanted));
-    let asked = selector.keys().chain(in_front.clone().flat_map(|service| service.next.keys()));
+    let in_front = evidence.services.iter().filter(|it| it.iter().all(|(key, value)| wanted.get(key) == Some(value)));
+    let asked = selector.keys().chain(in_front.flat_map(Labels::keys));
     let gained: Labels = asked
         .filter(|key| !before.contains_key(*key))
         .filter_map(|key| Some((key.clone(), wanted.get(key)?.clone())))
         .collect();
-    let carried: Labels = before.clone().into_iter().chain(gained.clone()).collect();
-
-    let serves_now = |service: &Service| service.live.as_ref().is_some_and(|live| selects(live, &before));
-    let refused = if selector.matches(&carried) {
-        in_front
-            .find(|service| !evidence.rollback && serves_now(service) && !selects(&service.next, &carried))
-            .map(|service| service.id.clone())
-    } else {
-        Some(ObjectId::stateful_set(live.name()))
-    };
-    let message = "the running pods would no longer match it; a selector may gain or lose labels, not change one";
-    refused
-        .map_or(Ok(gained), |object| Err(FailureReason::UnsafeChange.because(message).on(object).at("spec.selector")))
+    if selector.matches(&before.into_iter().chain(gained.clone()).collect()) {
+        return Ok(gained);
+    }
+    Err(FailureReason::UnsafeChange.because(CHANGED_LABEL).on(ObjectId::stateful_set(live.name())).at("spec.selector"))
 }
 
 /// The claims that must grow. Those of a template that does not itself grow are catching up.
@@ -213,7 +196,9 @@ fn growth(evidence: &Evidence, live: &Value, claims: &Claims, had: u32) -> Vec<G
     let widest = set.ordinals.start..set.ordinals.end.max(set.ordinals.start + had);
     let mut growth = claims::growth(growing, &set.name, widest, claims);
     if evidence.catch_up {
-        growth.extend(claims::growth(others, &set.name, set.ordinals.clone(), claims));
+        // Each is asked once. One that does not grow then is noted, and must not hold up every later revision.
+        let behind = claims::growth(others, &set.name, set.ordinals.clone(), claims).into_iter();
+        growth.extend(behind.filter(|it| it.size.parse().is_ok_and(|size| needs_request(&claims[&it.claim], size))));
     }
     growth.retain(|it| !evidence.cannot_grow.contains(&it.claim));
     growth

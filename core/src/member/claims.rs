@@ -1,9 +1,6 @@
 //! What a revision does to volume claims: which it stops using, which it must grow, and which it finds gone.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-};
+use std::{collections::BTreeMap, ops::Range};
 
 use serde_json::Value;
 
@@ -16,6 +13,7 @@ use super::{
 use crate::{findings::Growth, quantity::Quantity};
 
 pub const TEMPLATES: &str = "/spec/volumeClaimTemplates";
+const CONTAINERS: &str = "/spec/template/spec/containers";
 pub const CLASS: &str = "/spec/storageClassName";
 pub const ATTRIBUTES_CLASS: &str = "/spec/volumeAttributesClassName";
 
@@ -46,38 +44,51 @@ enum Source<'a> {
     Plain(&'a str),
 }
 
-/// Where containers see each claim of a set or Deployment: the path, and the part of the volume.
-fn mounts(owner: &Value) -> BTreeMap<Source<'_>, BTreeSet<(&str, &str)>> {
-    let pod = owner.at("/spec/template/spec");
-    let plain = pod.items("/volumes").iter().filter_map(|volume| {
+#[derive(Debug, PartialEq, Eq)]
+struct Mount<'a> {
+    container: &'a str,
+    /// The path in the container, and the part of the volume.
+    place: [&'a str; 2],
+}
+
+/// Where the containers of a set or Deployment see each of its claims.
+fn mounts(owner: &Value) -> BTreeMap<Source<'_>, Vec<Mount<'_>>> {
+    let plain = owner.items("/spec/template/spec/volumes").iter().filter_map(|volume| {
         Some((volume.text("/name")?, Source::Plain(volume.text("/persistentVolumeClaim/claimName")?)))
     });
     // A template takes the place of the volume of its name.
     let templates = owner.items(TEMPLATES).iter().map(|it| (it.name(), Source::Template(it.name())));
     let volumes: BTreeMap<&str, Source> = plain.chain(templates).collect();
 
-    let mut mounts = BTreeMap::<_, BTreeSet<_>>::new();
-    for (name, source) in volumes {
-        let containers = pod.items("/containers").iter();
-        let uses = containers.flat_map(|it| it.items("/volumeMounts").iter().chain(it.items("/volumeDevices")));
-        mounts.entry(source).or_default().extend(uses.filter(|mount| mount["name"] == name).map(|mount| {
-            let [path, part] = [["/mountPath", "/devicePath"], ["/subPath", "/subPathExpr"]]
-                .map(|fields| fields.iter().find_map(|field| mount.text(field)).unwrap_or_default());
-            (path.trim_end_matches('/'), part.trim_end_matches('/'))
-        }));
+    let mut mounts = BTreeMap::<_, Vec<_>>::new();
+    for (volume, source) in volumes {
+        let found = mounts.entry(source).or_default();
+        for container in owner.items(CONTAINERS) {
+            let all = container.items("/volumeMounts").iter().chain(container.items("/volumeDevices"));
+            for mount in all.filter(|mount| mount["name"] == volume) {
+                let either = |fields: [&str; 2]| fields.iter().find_map(|field| mount.text(field)).unwrap_or_default();
+                let place = [either(["/mountPath", "/devicePath"]), either(["/subPath", "/subPathExpr"])];
+                let container = container.text("/name").unwrap_or_default();
+                found.push(Mount { container, place: place.map(|path| path.trim_end_matches('/')) });
+            }
+        }
     }
     mounts
 }
 
 /// The claims in use whose data the new pods would not find: they are left out, or not mounted as they were.
 pub fn abandoned(live: &Value, next: &Value) -> Vec<String> {
+    let stays = |mount: &&Mount| next.items(CONTAINERS).iter().any(|it| it["name"] == mount.container);
+    let is_found = |before: &[Mount], after: &[Mount]| {
+        // A container that is gone may only have been renamed.
+        let some_place_stays = before.iter().any(|old| after.iter().any(|new| new.place == old.place));
+        before.iter().filter(stays).all(|mount| after.contains(mount)) && (before.is_empty() || some_place_stays)
+    };
     let (set, after) = (Set::of(live), mounts(next));
     let mut names = Vec::new();
     for (source, before) in mounts(live).into_iter().filter(|_| set.replicas() > 0) {
-        if after.get(&source).is_some_and(|after| before.is_empty() || !before.is_disjoint(after)) {
-            continue;
-        }
         match source {
+            _ if after.get(&source).is_some_and(|after| is_found(&before, after)) => {}
             Source::Template(template) => names.extend(set.ordinals.clone().map(|it| set.claim(template, it))),
             Source::Plain(claim) => names.push(claim.into()),
         }
@@ -98,8 +109,8 @@ pub fn plain(owner: &Value) -> impl Iterator<Item = &str> {
 pub fn lost(journal: &Journal, live: Option<&Value>, next: &Value, claims: &Claims) -> Vec<String> {
     let new = Set::of(next);
     let first_added = live.map_or(new.ordinals.start, |live| Set::of(live).ordinals.end);
-    let mut good = journal.last_good.iter().flat_map(|good| &good.bundle.manifests);
-    let Some(good) = good.find(|it| *it.id() == new.id()).filter(|_| first_added < new.ordinals.end) else {
+    let good = journal.last_good.as_ref().and_then(|good| good.bundle.manifest(&new.id()));
+    let Some(good) = good.filter(|_| first_added < new.ordinals.end) else {
         return Vec::new();
     };
     let good = good.value();
@@ -153,6 +164,10 @@ pub fn differs_in(field: &str, claim: &Value, template: &Value) -> bool {
 
 /// A note, if the claim is not as its template has it.
 pub fn mismatch(claim: &Value, template: &Value) -> Option<String> {
+    let id = format!("PersistentVolumeClaim/{}", claim.name());
+    if claim.text("/status/phase") == Some("Bound") && capacity(claim) < requested_size(claim) {
+        return Some(format!("{id} has not grown to the {} that it asks for", as_text(claim.at(REQUESTED_SIZE))));
+    }
     let others = [CLASS, ATTRIBUTES_CLASS, "/spec/volumeMode", "/spec/accessModes"];
     let field = if requested_size(claim) != requested_size(template) {
         REQUESTED_SIZE
@@ -160,7 +175,7 @@ pub fn mismatch(claim: &Value, template: &Value) -> Option<String> {
         others.into_iter().find(|field| differs_in(field, claim, template))?
     };
     let [has, wants] = [claim, template].map(|object| as_text(object.at(field)));
-    Some(format!("PersistentVolumeClaim/{} has {has} where its template has {wants}, and is left alone", claim.name()))
+    Some(format!("{id} has {has} where its template has {wants}, and is left alone"))
 }
 
 fn as_text(value: &Value) -> String {

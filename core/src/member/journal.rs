@@ -185,7 +185,7 @@ impl Journal {
     /// The count that the change under way is to leave a set with, if its manifest leaves that out. The live count may
     /// be higher for now, so that Kubernetes stops no pod that the set found.
     pub fn size_in_hand(&self, set: &ObjectId) -> Option<u32> {
-        let manifest = self.active()?.bundle.manifests.iter().find(|it| it.id() == set)?;
+        let manifest = self.active()?.bundle.manifest(set)?;
         self.sizes.get(&set.name).copied().filter(|_| manifest.value()["spec"]["replicas"].is_null())
     }
 

@@ -9,11 +9,12 @@ use serde_json::Value;
 use super::{
     health::after,
     json::Object,
+    needs,
     roll::Rules,
     snag::Snag,
     view::{Pod, Running},
 };
-use crate::{id::Digest, outcome::WaitReason};
+use crate::{bundle::Bundle, id::Digest, outcome::WaitReason};
 
 #[derive(Debug, Default)]
 pub struct Probation {
@@ -81,17 +82,21 @@ fn proof<'a>(pods: impl Iterator<Item = &'a Pod>, rules: Rules) -> Option<Result
     Some(Err(if first.is_up() { wait.until(proved) } else { wait.until_change() }))
 }
 
-/// The same for sets whose pods differ only in numbers and in the words of their own names, as shards do. Images and
-/// resources count to the letter.
-pub fn likeness(set: &Value) -> Digest {
+/// The same for sets whose pods and ConfigMaps differ only in plain numbers and in the words of the sets' own names, as
+/// shards do. Images, resources and amounts with a unit count to the letter.
+pub fn likeness(set: &Value, bundle: &Bundle) -> Digest {
     let name: Vec<&str> = words(set.name()).collect();
-    let mut pod = set.at("/spec/template/spec").clone();
+    let maps = needs::uses(set).into_keys().filter(|id| id.kind == "ConfigMap");
+    let contents = maps.filter_map(|id| Some(bundle.manifest(&id)?.value()["data"].take()));
+    let mut pod = Value::from_iter([set.at("/spec/template/spec").clone()].into_iter().chain(contents));
     blur(&mut pod, &name);
     Digest::of_json(&pod)
 }
 
+/// Each without the digits that it ends in.
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty())
+    let words = text.split(|c: char| !c.is_alphanumeric());
+    words.map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit())).filter(|word| !word.is_empty())
 }
 
 fn blur(value: &mut Value, name: &[&str]) {

@@ -42,7 +42,7 @@ impl Providers<'_> {
     }
 
     fn manifest(&self, id: &ObjectId) -> Option<Value> {
-        Some(self.bundle.manifests.iter().find(|it| it.id() == id)?.value())
+        Some(self.bundle.manifest(id)?.value())
     }
 
     fn comes_with_the_namespace(&self, missing: &ObjectId) -> bool {

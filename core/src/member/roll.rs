@@ -82,6 +82,12 @@ pub enum Move {
         replicas: u32,
         stopping: Option<Arc<Pod>>,
     },
+    /// Scale away a pod that serves, to get at a broken one below it. Hooks apply, and budgets do not: they count the
+    /// broken one, and would let no pod go.
+    Withdraw {
+        replicas: u32,
+        pod: Arc<Pod>,
+    },
 }
 
 /// The next move towards every pod of `target` being current and Ready. `shard` includes `target`.
@@ -133,8 +139,14 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
             None => Ok(Move::Done),
         };
     }
-    if rules.recovering && only_leavers_are_down(shard, target, replicas, rules) {
-        return unless_braked(Move::Resize { replicas: current - 1, stopping: None }, rules);
+    if let Some(pod) = highest.filter(|_| rules.recovering && only_leavers_are_down(shard, target, replicas, rules)) {
+        let replicas = current - 1;
+        let next = if pod.ready {
+            Move::Withdraw { replicas, pod: pod.clone() }
+        } else {
+            Move::Resize { replicas, stopping: None }
+        };
+        return unless_braked(next, rules);
     }
     // The pods that stay try the new build while the others still serve, and before any claim is given up.
     let stop = match next_stale_pod(target, replicas, rules).filter(|_| !rules.rollback && !target.set.manual) {
@@ -145,7 +157,7 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
 }
 
 /// Whether a pod that is to be scaled away is broken, and all that stay are Ready. A failed scale-up leaves that, and
-/// the way to the broken pod is through those above it. A budget would count it, and let none of them go.
+/// the way to the broken pod is through those above it.
 fn only_leavers_are_down(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -> bool {
     let (staying, mut leaving) = (target.slots().take(replicas as usize), target.slots().skip(replicas as usize));
     let mut others = shard.iter().filter(|it| it.set.name != target.set.name);

@@ -16,6 +16,9 @@ use crate::{
     selector::{Labels, Selector},
 };
 
+pub const CHANGED_LABEL: &str =
+    "the running pods would no longer match it; a selector may gain or lose labels, not change one";
+
 /// A pod, or a pod template, as a Service sees it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Value")]
@@ -23,6 +26,7 @@ pub struct Backend {
     labels: Labels,
     /// The names and the numbers of its ports, as a `targetPort` would give them.
     ports: BTreeSet<String>,
+    is_ready: bool,
     pub has_ended: bool,
 }
 
@@ -31,8 +35,9 @@ impl Backend {
         let containers = pod.items("/spec/containers").iter().chain(pod.items("/spec/initContainers"));
         let ports = containers.flat_map(|container| container.items("/ports"));
         let ports = ports.flat_map(|port| [&port["name"], &port["containerPort"]]).filter_map(port_key);
+        let is_ready = pod.condition("Ready").is_some();
         let has_ended = matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
-        Self { labels: pod.labels("/metadata/labels"), ports: ports.collect(), has_ended }
+        Self { labels: pod.labels("/metadata/labels"), ports: ports.collect(), is_ready, has_ended }
     }
 
     pub fn has(&self, selector: &Labels) -> bool {
@@ -165,6 +170,7 @@ impl Route<'_> {
     /// `pods` are those that either selector matches now.
     pub fn check(&self, components: &[Component], pods: &[Backend]) -> Result<Timing, Failure> {
         let [before, mut after] = self.selectors();
+        let moves = before != after;
         let owner = |pod: &Backend| components.iter().find(|it| it.owns(pod));
         let staying: Vec<&Backend> = pods
             .iter()
@@ -191,7 +197,8 @@ impl Route<'_> {
         let first: Vec<Backend> = pods.iter().map(labelled).filter(|pod| pod.has(&after)).collect();
         let last = if selects_nothing { Vec::new() } else { at_the_end(&after) };
 
-        if first.is_empty() && !last.is_empty() && !at_the_end(&before).is_empty() {
+        let would_serve_nobody = moves && !first.iter().any(|pod| pod.is_ready);
+        if would_serve_nobody && !last.is_empty() && !at_the_end(&before).is_empty() {
             return Ok(Timing::AfterPods);
         }
         if staying.is_empty() {
@@ -201,8 +208,7 @@ impl Route<'_> {
             return Err(self.refuse("spec.selector", "it reaches pods now, and would match none of those that remain"));
         }
         if first.is_empty() {
-            let why = "the running pods would no longer match it; a selector may gain or lose labels, not change one";
-            return Err(self.refuse("spec.selector", why));
+            return Err(self.refuse("spec.selector", CHANGED_LABEL));
         }
         self.check_ports(&staying, &first, &last).map(|()| Timing::BeforePods)
     }
@@ -211,9 +217,10 @@ impl Route<'_> {
     fn check_ports(&self, now: &[&Backend], first: &[Backend], last: &[Backend]) -> Result<(), Failure> {
         let declare = |pods: &[Backend], port: &String| pods.iter().any(|pod| pod.ports.contains(port));
         for (old, new) in self.targets().filter(|(old, _)| now.iter().any(|pod| pod.ports.contains(old))) {
-            // A pod may listen on a number that it does not declare.
-            if !declare(last, &new) && new.parse::<u16>().is_err() {
-                return Err(self.refuse("spec.ports", &format!("none of its pods would have a port named {new}")));
+            // Pods that declare no port at all may listen on any number.
+            let may_listen = new.parse::<u16>().is_ok() && last.iter().all(|pod| pod.ports.is_empty());
+            if !declare(last, &new) && !may_listen {
+                return Err(self.refuse("spec.ports", &format!("none of its pods would declare the port {new}")));
             }
             // A lone pod is unreachable while it restarts in any case.
             if declare(last, &new) && !declare(first, &new) && now.len() > 1 {

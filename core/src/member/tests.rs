@@ -121,7 +121,7 @@ proptest! {
         for next in moves.into_iter().flatten() {
             let stopped = match next {
                 Move::Evict(pod) | Move::Delete(pod) => Some(pod),
-                Move::Resize { replicas, .. } => {
+                Move::Resize { replicas, .. } | Move::Withdraw { replicas, .. } => {
                     prop_assert!(replicas + 1 >= shard[0].set.replicas());
                     shard[0].pod(replicas).cloned()
                 }
@@ -148,7 +148,7 @@ proptest! {
                     Ok(Move::Done) => break,
                     // Only a person can end this one: the lowest pod without the volume serves, and one above is down.
                     Err(_) if shard.iter().any(|it| it.members().any(|pod| it.set.lacks_volume(pod)) && !it.is_available()) => return Ok(()),
-                    Ok(Move::Resize { .. }) | Err(_) => {}
+                    Ok(Move::Resize { .. } | Move::Withdraw { .. }) | Err(_) => {}
                 }
             }
             prop_assert!(shard[target].is_available() && !shard[target].has_stale_pods());

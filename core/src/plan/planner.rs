@@ -40,6 +40,10 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
     let mut finish: Vec<Step> = deployments.iter().copied().flat_map(apply_object).collect();
     finish.extend(jobs(findings, false));
     finish.extend(deployments.iter().map(|it| Step::AwaitDeployment { name: it.object.name.clone() }));
+    if late.iter().any(|it| it.object.is("", "Service")) {
+        // It moves to pods that have proved themselves.
+        finish.push(Step::Settle);
+    }
     finish.extend(late.into_iter().flat_map(apply_object));
     if findings.purpose != Purpose::Removal {
         finish.push(Step::Settle);

@@ -89,15 +89,25 @@ fn an_image_has_its_time_from_when_its_turn_came() {
 }
 
 #[test]
-fn shards_are_alike_and_another_image_size_or_role_is_not() {
-    let set = |name: &str, image: &str, memory: &str, role: &str| {
-        let container =
-            json!({"image": image, "args": [format!("--id={name}"), role], "resources": {"memory": memory}});
-        likeness(&json!({"metadata": {"name": name}, "spec": {"template": {"spec": {"containers": [container]}}}}))
+fn shards_are_alike_and_another_image_size_role_or_configuration_is_not() {
+    let set = |name: &str, [image, memory, flag, setting]: [&str; 4]| {
+        let container = json!({
+            "image": image, "args": [format!("--id={name}"), flag], "resources": {"memory": memory},
+            "envFrom": [{"configMapRef": {"name": name}}],
+        });
+        let data = json!({"shard": name, "setting": setting});
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data});
+        let bundle = Bundle { manifests: vec![Manifest::new(&map).unwrap().into()], ..Bundle::default() };
+        likeness(
+            &json!({"metadata": {"name": name}, "spec": {"template": {"spec": {"containers": [container]}}}}),
+            &bundle,
+        )
     };
-    let first = set("db-east-1", "db:1", "1Gi", "serve");
-    assert_eq!(first, set("db-west-20", "db:1", "1Gi", "serve"));
-    for other in [("db:2", "1Gi", "serve"), ("db:1", "2Gi", "serve"), ("db:1", "1Gi", "vote")] {
-        assert_ne!(first, set("db-east-1", other.0, other.1, other.2), "{other:?}");
+    let usual = ["db:1", "1Gi", "--heap=4g", "on"];
+    assert_eq!(set("db-east-1", usual), set("db-west-20", usual));
+    for (place, other) in [(0, "db:2"), (1, "2Gi"), (2, "--heap=64g"), (2, "--vote"), (3, "off")] {
+        let mut fields = usual;
+        fields[place] = other;
+        assert_ne!(set("db-east-1", usual), set("db-east-1", fields), "{other}");
     }
 }

@@ -30,7 +30,7 @@ proptest! {
         let selects = |selector: &Labels, labels: &Labels| selector.iter().all(|(key, it)| labels.get(key) == Some(it));
         let set = |labels| json!({"metadata": {"name": "db"}, "spec": {"template": {"metadata": {"labels": labels}}}});
         let components = [Component::new(&ObjectId::stateful_set("db"), Some(&set(&old)), &set(&new), Labels::new())];
-        let mut pod = json!({"metadata": {"labels": old}});
+        let mut pod = json!({"metadata": {"labels": old}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
         pod["metadata"]["labels"][crate::member::marks::POD_NAME] = "db-0".into();
         let [live, next] = [&before, &after].map(|selector| json!({"spec": {"selector": selector}}));
         let route = Route { live: &live, next: &next };

@@ -263,7 +263,7 @@ impl Executor<'_> {
         if proposed == Move::Done || self.api.env.has(Bug::NoFreshRead) {
             return Ok(proposed);
         }
-        let returns = !matches!(proposed, Move::Resize { .. });
+        let returns = matches!(proposed, Move::Evict(_) | Move::Delete(_));
         self.unchanged().await?;
         if returns {
             self.api.dry_run_pod(self.body().image)?;
@@ -288,7 +288,9 @@ impl Executor<'_> {
     async fn act(&mut self, next: Move, keep_claims: bool) -> Result<(), Snag> {
         match &next {
             Move::Done => return Ok(()),
-            Move::Resize { replicas, .. } => self.resize(*replicas, keep_claims).await?,
+            Move::Resize { replicas, .. } | Move::Withdraw { replicas, .. } => {
+                self.resize(*replicas, keep_claims).await?
+            }
             Move::Evict(pod) | Move::Delete(pod) => {
                 let must_be_down = matches!(next, Move::Delete(_));
                 self.api.write(format_args!("stop {}", pod.name), |it| stop(it, pod, must_be_down)).await?;
