@@ -21,6 +21,12 @@ async fn a_workload_whose_secrets_cannot_be_sent_is_refused_and_the_stream_stays
     }
 }
 
+/// How long the leader's own task has worked.
+async fn leaders_seconds() -> f64 {
+    let metrics = fleet().await.controller().admin("/metrics").await.unwrap();
+    metrics.lines().find_map(|line| line.strip_prefix("ballast_decision_seconds_sum ")?.parse().ok()).unwrap()
+}
+
 #[tokio::test]
 async fn a_large_manifest_with_overrides_is_rendered_and_too_many_are_refused() {
     let case = Case::in_members("many-overrides", &["a", "b"]).await;
@@ -32,10 +38,11 @@ async fn a_large_manifest_with_overrides_is_rendered_and_too_many_are_refused() 
     case.roll_out(&db.clone().spec("/overrides", overrides(3))).await;
     assert_eq!(case.member("b").get("ConfigMap", "large").await.text("/data/site"), Some("b-2"));
 
+    let before = leaders_seconds().await;
     case.apply(&db.spec("/overrides", overrides(1024))).await;
-    let began = std::time::Instant::now();
     assert_eq!(case.reports("InvalidSpec").await.field, "spec.overrides");
-    assert!(began.elapsed().as_secs() < 10, "it took {:?}", began.elapsed());
+    let spent = leaders_seconds().await - before;
+    assert!(spent < 4.0, "the leader spent {spent} s");
 }
 
 #[tokio::test]
