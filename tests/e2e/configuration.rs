@@ -149,7 +149,9 @@ async fn a_late_job_that_only_an_apply_would_refuse_stops_no_pod() {
     let db = Workload::db().replicas(1);
     case.roll_out(&db).await;
     let witness = case.witness().await;
-    let twice = json!([{"name": "MODE", "value": "a"}, {"name": "MODE", "value": "b"}]);
+    // Only a kubelet can tell which of these wins, so they cannot be folded into one.
+    let optional = json!({"configMapKeyRef": {"name": "modes", "key": "mode", "optional": true}});
+    let twice = json!([{"name": "MODE", "value": "a"}, {"name": "MODE", "valueFrom": optional}]);
     let db = db.image("2").with(job("migrate", "post-upgrade", 0, "1"));
     case.apply(&db.edit("Job", "migrate", &format!("{CONTAINER}/env"), twice)).await;
     assert_contains(&case.reports("InvalidSpec").await.message, "MODE");
