@@ -162,3 +162,36 @@ async fn a_value_of_the_wrong_form_is_refused_with_its_field() {
     }
     witness.assert_untouched().await;
 }
+
+#[tokio::test]
+async fn a_secrets_labels_and_annotations_reach_members_and_an_edit_waits_for_a_revision() {
+    let case = Case::one("secret-labels").await;
+    let mut login = secret("login", json!({"password": "x"}));
+    login.put("/metadata/labels/backup", "daily");
+    for key in ["example.com/owner", "kubectl.kubernetes.io/last-applied-configuration", "meta.helm.sh/release-name"] {
+        login.annotate(key, "{}");
+    }
+    case.hub.apply(&login).await;
+    let listed = json!([{"name": "login"}, {"name": "copied", "from": "login", "overwrite": true}]);
+    let db = Workload::db().replicas(1).using_secret("copied").spec("/secrets", listed);
+    case.roll_out(&db).await;
+    let member = case.member("a");
+    let assert_label = async |backup| {
+        for name in ["login", "copied"] {
+            let live = member.get("Secret", name).await;
+            assert_eq!((live.label("backup"), live.label("ballast.dev/distribute")), (Some(backup), None));
+            let foreign = live.entries("/metadata/annotations").filter(|(key, _)| !key.starts_with("ballast.dev/"));
+            assert_eq!(foreign.map(|(key, _)| key).collect::<Vec<_>>(), ["example.com/owner"]);
+        }
+    };
+    assert_label("daily").await;
+
+    let witness = case.witness().await;
+    case.hub.set("Secret", "login", "/metadata/labels/backup", "hourly").await;
+    let noted = async || case.ballast(&["status", "db"]).await.contains("metadata.labels.backup").then_some(());
+    case.until("the note", noted).await;
+    assert!(witness.writes().is_empty());
+    case.roll_out(&db.sets("/metadata/labels/team", "data")).await;
+    assert_label("hourly").await;
+    witness.timeline().await.assert_undisturbed();
+}
