@@ -8,6 +8,8 @@ use serde_json::Value;
 use crate::{
     id::{Digest, ObjectId},
     outcome::{Failure, FailureReason},
+    selector::Labels,
+    spec::is_default,
 };
 
 /// One object, kept as JSON text: that is compact, and fields unknown to our types survive.
@@ -104,6 +106,53 @@ pub struct Secret {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<String>,
     pub data: BTreeMap<String, SecretValue>,
+    /// As the hub has it now. It is in no digest and no revision, since an annotation may give a value away.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: SecretMetadata,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretMetadata {
+    pub labels: Labels,
+    pub annotations: Labels,
+}
+
+impl SecretMetadata {
+    /// Leaves out what tools have noted about the hub's own object. In a member, their like would act on it: prune the
+    /// Secret, renew it, or copy it to other namespaces.
+    pub fn for_members(labels: &Labels, annotations: &Labels) -> Self {
+        let for_members = |map: &Labels| map.clone().into_iter().filter(|(key, _)| !is_bookkeeping(key)).collect();
+        Self { labels: for_members(labels), annotations: for_members(annotations) }
+    }
+
+    /// Each entry, as the name of its map, its key and its value.
+    pub fn entries(&self) -> impl Iterator<Item = (&'static str, &String, &String)> {
+        let maps = [("labels", &self.labels), ("annotations", &self.annotations)];
+        maps.into_iter().flat_map(|(name, map)| map.iter().map(move |(key, value)| (name, key, value)))
+    }
+}
+
+fn is_bookkeeping(key: &str) -> bool {
+    const TOOLS: &[&str] = &[
+        "ballast.dev",
+        "cert-manager.io",
+        "external-secrets.io",
+        "meta.helm.sh",
+        "kapp.k14s.io",
+        "kubectl.kubernetes.io",
+        "objectset.rio.cattle.io",
+        "reflector.v1.k8s.emberstack.com",
+        "replicator.v1.mittwald.de",
+        "sealedsecrets.bitnami.com",
+        "toolkit.fluxcd.io",
+    ];
+    const KEYS: &[&str] = &["argocd.argoproj.io/instance", "argocd.argoproj.io/tracking-id"];
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    let is_of = |tool: &&str| domain.strip_suffix(tool).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    TOOLS.iter().any(is_of)
+        || KEYS.contains(&key)
+        || key.contains("last-applied")
+        || ["applyset.", "helm.sh/hook"].iter().any(|start| key.starts_with(start))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

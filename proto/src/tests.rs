@@ -85,8 +85,15 @@ fn bundle(config: &str, password: &str) -> Arc<Bundle> {
         Arc::new(Manifest::new(&object).unwrap())
     };
     let data = [("password".into(), SecretValue(password.into()))].into();
-    let secret =
-        Secret { name: "db".into(), r#type: "Opaque".into(), overwrite: false, version: None, restart: None, data };
+    let secret = Secret {
+        name: "db".into(),
+        r#type: "Opaque".into(),
+        overwrite: false,
+        version: None,
+        restart: None,
+        data,
+        metadata: Default::default(),
+    };
     let manifests = vec![manifest("large", &"x".repeat(100_000)), manifest("small", config)];
     Arc::new(Bundle { manifests, secrets: vec![secret.into()], ..Bundle::default() })
 }

@@ -40,7 +40,7 @@ impl Inspector<'_> {
         Ok(Takeover { adopt: adopt || (held.is_some() && partial.is_none()), partial })
     }
 
-    fn is_new_revision(&self) -> bool {
+    pub(super) fn is_new_revision(&self) -> bool {
         self.purpose() == Purpose::Update
     }
 

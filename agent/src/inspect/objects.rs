@@ -98,7 +98,15 @@ impl Inspector<'_> {
         // A Secret that has all it needs may be anyone's, unless it is to be adopted.
         let adopt = self.must_adopt(&id, live);
         if secrets::pending(secret, Some(live)).is_empty() && adopt != Ok(true) {
-            return Ok((id, Part::default()));
+            match secrets::stale_metadata(secret, live).filter(|_| adopt.is_ok()) {
+                None => return Ok((id, Part::default())),
+                // An edit on the hub must not reach every cluster at once, outside the stages.
+                Some(field) if !self.is_new_revision() => {
+                    let note = format!("{id}: {field} is not as on the hub; the next revision writes it");
+                    return Ok((id, Part { notes: vec![note], ..Part::default() }));
+                }
+                Some(_) => {}
+            }
         }
         let adopt = adopt?;
         self.home.patch(&id, &object, Write::DryRun).await?;

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use ballast_core::{
-    bundle::SecretValue,
+    bundle::{SecretMetadata, SecretValue},
     fleet::{HubSecret, HubSecrets, Snapshot, WorkloadInput},
     id::{Revision, Uid, WorkloadKey},
     member::marks,
@@ -244,6 +244,7 @@ pub(crate) fn hub_secret(secret: &Secret) -> HubSecret {
         is_copy,
         restarts: !is_copy && secret.annotations().get(marks::RESTART).is_none_or(|value| value != "false"),
         r#type: r#type.cloned().unwrap_or("Opaque".into()),
+        metadata: SecretMetadata::for_members(secret.labels(), secret.annotations()),
         data: values
             .map(|(key, value)| (key.clone(), SecretValue(json!(value).as_str().unwrap_or_default().into())))
             .collect(),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{merge, revision::Content};
 use crate::{
-    bundle::{Manifest, SecretValue},
+    bundle::{Manifest, SecretMetadata, SecretValue},
     outcome::{Failure, Wait, WaitReason},
     selector::{Labels, Selector},
     spec::{self, CLUSTER_LABEL, DISTRIBUTE_LABEL, ObjectRef, Override, SecretRef, invalid},
@@ -28,6 +28,7 @@ pub struct HubSecret {
     pub restarts: bool,
     pub r#type: String,
     pub data: BTreeMap<String, SecretValue>,
+    pub metadata: SecretMetadata,
 }
 
 /// One namespace's, by name.

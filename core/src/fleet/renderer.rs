@@ -226,6 +226,7 @@ impl Renderer {
                 ),
             };
             bytes += secret.data.iter().map(|(key, value)| key.len() + value.0.len()).sum::<usize>();
+            bytes += secret.metadata.entries().map(|(_, key, value)| key.len() + value.len()).sum::<usize>();
             if bytes > MAX_SECRET_BYTES {
                 let message = format!("one cluster's Secrets may take {} MiB in base64", MAX_SECRET_BYTES >> 20);
                 return Err(invalid("spec.secrets", message).into());
@@ -245,7 +246,8 @@ fn secret(snapshot: &Snapshot, entry: &SecretRef, from: &str, hub: &HubSecrets) 
     data.retain(|key, _| source.keys.contains(key));
     let (name, r#type) = (entry.name.clone(), source.r#type.clone());
     let restart = source.restart.clone().filter(|_| entry.overwrite);
-    Some(Secret { name, r#type, overwrite: entry.overwrite, version, restart, data })
+    let metadata = hub.get(from).map(|it| it.metadata.clone()).unwrap_or_default();
+    Some(Secret { name, r#type, overwrite: entry.overwrite, version, restart, data, metadata })
 }
 
 /// Replaces each manifest with an equal one that is held already.

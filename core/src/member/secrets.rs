@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{desired::mark_owned, json::Object, marks};
+use super::{
+    desired::mark_owned,
+    json::{Object, child},
+    marks,
+};
 use crate::{
-    bundle::{Secret, SecretValue},
+    bundle::{Secret, SecretMetadata, SecretValue},
     id::{ObjectId, WorkloadKey},
     link::Difference,
 };
@@ -20,6 +24,18 @@ pub fn pending<'a>(secret: &'a Secret, live: Option<&Value>) -> BTreeMap<&'a Str
         live.and_then(|live| live["data"][key].as_str()).is_none_or(|held| secret.overwrite && held != value.0)
     };
     secret.data.iter().filter(|(key, value)| wanted(key, value)).collect()
+}
+
+fn pending_metadata<'a>(
+    secret: &'a Secret,
+    live: Option<&Value>,
+) -> impl Iterator<Item = (&'static str, &'a String, &'a String)> {
+    secret.metadata.entries().filter(move |(map, key, value)| live.is_none_or(|it| it["metadata"][map][key] != **value))
+}
+
+/// The first label or annotation that is not as the hub has it.
+pub fn stale_metadata(secret: &Secret, live: &Value) -> Option<String> {
+    pending_metadata(secret, Some(live)).next().map(|(map, key, _)| format!("metadata.{map}.{key}"))
 }
 
 fn replaces_values(secret: &Secret, live: &Value) -> bool {
@@ -38,12 +54,15 @@ pub fn version<'a>(secret: &'a Secret, live: Option<&'a Value>) -> Option<&'a st
     Some(live.filter(|live| !replaces_values(secret, live) || asks_no_restart(live)).map_or(named, live_version))
 }
 
-/// A whole Secret if there is none yet, or else a merge patch. No key is ever removed.
+/// A whole Secret if there is none yet, or else a merge patch. No key, label or annotation is ever removed.
 pub fn desired(secret: &Secret, live: Option<&Value>, workload: &WorkloadKey) -> Value {
     let data = pending(secret, live);
     let mut object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret.name}, "data": data});
     if live.is_none() {
         object.put("/type", secret.r#type.as_str());
+    }
+    for (map, key, value) in pending_metadata(secret, live) {
+        object.put(&child(&format!("/metadata/{map}"), key), value.as_str());
     }
     object.annotate(marks::VERSION, version(secret, live));
     mark_owned(&mut object, workload);
@@ -51,13 +70,16 @@ pub fn desired(secret: &Secret, live: Option<&Value>, workload: &WorkloadKey) ->
 }
 
 pub fn differences(secret: &Secret, live: &Value) -> Vec<Difference> {
-    let difference = |key: &String| Difference {
+    let difference = |field: String, is_there: bool| Difference {
         object: ObjectId::core("Secret", &secret.name),
-        field: format!("data.{key}"),
-        before: live["data"].get(key).map(|_| "\"(hidden)\"".into()),
+        field,
+        before: is_there.then(|| "\"(hidden)\"".into()),
         after: Some("\"(a new value, hidden)\"".into()),
     };
-    pending(secret, Some(live)).into_keys().map(difference).collect()
+    let values = pending(secret, Some(live)).into_keys().map(|key| (format!("data.{key}"), &live["data"][key]));
+    let metadata = pending_metadata(secret, Some(live));
+    let metadata = metadata.map(|(map, key, _)| (format!("metadata.{map}.{key}"), &live["metadata"][map][key]));
+    values.chain(metadata).map(|(field, before)| difference(field, !before.is_null())).collect()
 }
 
 /// What a rollback must restore: the live values, where this Secret would replace them.
@@ -67,6 +89,7 @@ pub fn snapshot(secret: &Secret, live: &Value) -> Secret {
         data: data.map(|(key, value)| (key, SecretValue(value))).collect(),
         version: secret.version.as_ref().map(|_| live_version(live).into()),
         restart: secret.restart.as_ref().map(|_| live_version(live).into()),
+        metadata: SecretMetadata::default(),
         ..secret.clone()
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use ballast_core::{
-    bundle::{Bundle, KeepLive, Manifest, Secret, SecretValue},
+    bundle::{Bundle, KeepLive, Manifest, Secret, SecretMetadata, SecretValue},
     id::Digest,
     link::{Assignment, Goal, Grant},
 };
@@ -134,7 +134,7 @@ impl TryFrom<wire::Grant> for Grant {
 
 impl From<&Secret> for wire::Secret {
     fn from(secret: &Secret) -> Self {
-        let Secret { name, r#type, overwrite, version, restart, data } = secret.clone();
+        let Secret { name, r#type, overwrite, version, restart, data, metadata } = secret.clone();
         Self {
             name,
             r#type,
@@ -142,14 +142,18 @@ impl From<&Secret> for wire::Secret {
             version,
             restart,
             data: data.into_iter().map(|(key, value)| (key, value.0)).collect(),
+            labels: metadata.labels,
+            annotations: metadata.annotations,
         }
     }
 }
 
 impl From<wire::Secret> for Secret {
-    fn from(wire::Secret { name, r#type, overwrite, version, restart, data }: wire::Secret) -> Self {
+    fn from(
+        wire::Secret { name, r#type, overwrite, version, restart, data, labels, annotations }: wire::Secret,
+    ) -> Self {
         let data = data.into_iter().map(|(key, value)| (key, SecretValue(value))).collect();
-        Self { name, r#type, overwrite, version, restart, data }
+        Self { name, r#type, overwrite, version, restart, data, metadata: SecretMetadata { labels, annotations } }
     }
 }
 

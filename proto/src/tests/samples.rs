@@ -233,6 +233,10 @@ pub fn bundle() -> impl Strategy<Value = Arc<Bundle>> {
         version: option::of(text()),
         restart: option::of(text()),
         data: collection::btree_map(text(), text().prop_map(SecretValue), 0..3),
+        metadata: record!(SecretMetadata {
+            labels: collection::btree_map(text(), text(), 0..3),
+            annotations: collection::btree_map(text(), text(), 0..3),
+        }),
     });
     record!(Bundle {
         manifests: few(manifest),

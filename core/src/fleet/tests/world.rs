@@ -232,6 +232,7 @@ impl World {
             restarts: true,
             r#type: "Opaque".into(),
             data,
+            metadata: Default::default(),
         };
         self.fleet.set_secret("data", name, Some(Arc::new(secret)));
         self.settle();

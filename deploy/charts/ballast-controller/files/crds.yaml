@@ -139,7 +139,7 @@ spec:
                                   minItems: 1
                                   type: array
                                 container:
-                                  description: "Defaults to the first container."
+                                  description: "Defaults to the first container of the pod's template."
                                   type: string
                               required:
                                 - command
@@ -198,7 +198,7 @@ spec:
                                   minItems: 1
                                   type: array
                                 container:
-                                  description: "Defaults to the first container."
+                                  description: "Defaults to the first container of the pod's template."
                                   type: string
                               required:
                                 - command
