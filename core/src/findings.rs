@@ -24,6 +24,9 @@ pub struct Findings {
     /// Claims that the last good revision used, that are gone, and that the change would make again.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lost_claims: Vec<String>,
+    /// Of the UIDs of the claims that are at risk, so that no approval holds for a later claim of the same name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claims_at_risk: Option<Digest>,
 }
 
 impl Findings {

@@ -33,8 +33,8 @@ pub struct Assignment {
     pub attempt: Attempt,
     /// Tells the revision from another of the same number, which a hub makes after it has gone back to a backup.
     pub revision_id: Option<Digest>,
-    /// The revision is one that `ballast rollback` made, so no Job of an upgrade runs for it.
-    pub rollback: bool,
+    /// The completed revision whose manifests `ballast rollback` has brought back in this one.
+    pub returns_to: Option<Revision>,
     pub goal: Goal,
     pub policy: Arc<Policy>,
     /// The pod in hand is finished and no next one stops. A rollback goes on.

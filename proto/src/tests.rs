@@ -107,7 +107,7 @@ fn run(bundle: &Arc<Bundle>) -> Assignment {
         paused: false,
         approved: false,
         revision_id: None,
-        rollback: false,
+        returns_to: None,
         grant: None,
         traceparent: String::new(),
     }

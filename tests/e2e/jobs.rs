@@ -105,17 +105,46 @@ async fn a_job_whose_pod_would_jam_a_disruption_budget_is_refused() {
     assert_contains(&case.reports("UnsafeChange").await.message, "Job/migrate");
 }
 
+fn migrating(tag: &str) -> Workload {
+    Workload::db().replicas(1).image(tag).with(annotated_job("migrate", tag, json!({"helm.sh/hook": "pre-upgrade"})))
+}
+
 #[tokio::test]
-async fn going_back_to_an_earlier_revision_runs_none_of_its_upgrade_jobs() {
-    let case = Case::one("job-rollback").await;
-    let db = |tag| {
-        let migrate = annotated_job("migrate", tag, json!({"helm.sh/hook": "pre-upgrade"}));
-        Workload::db().replicas(1).image(tag).with(migrate)
+async fn a_rollback_runs_upgrade_jobs_only_in_a_cluster_that_it_moves_forward() {
+    let case = Case::in_members("job-rollback", &["a", "b"]).await;
+    let db = |tag| migrating(tag).spec("/secrets", json!([{"name": "keys"}]));
+    let completes = async |revision| {
+        case.status_when("db", "a revision", |it| (it.completed_revision == Some(revision)).then_some(())).await;
     };
+    case.hub.apply(&secret("keys", json!({"first": "x"}))).await;
     case.roll_out(&db("1")).await;
-    case.roll_out(&db("2")).await;
+    case.ballast(&["pause", "db", "--cluster", "b"]).await;
+    for (tag, revision) in [("2", 2), ("3", 3)] {
+        case.apply(&db(tag)).await;
+        completes(revision).await;
+    }
     let witness = case.witness().await;
-    case.ballast(&["rollback", "db"]).await;
-    case.status_when("db", "the rollback", |status| (status.completed_revision == Some(3)).then_some(())).await;
-    assert_eq!(started(&witness.timeline().await), ["db"]);
+    case.ballast(&["rollback", "db", "--to", "2"]).await;
+    completes(4).await;
+    case.ballast(&["resume", "db", "--cluster", "b"]).await;
+    case.tags_become("b", &["2", "2!"]).await;
+    case.ready("db").await;
+    // Nor does a new key make an upgrade of it.
+    case.hub.apply(&secret("keys", json!({"first": "x", "second": "y"}))).await;
+    completes(5).await;
+    let seen = witness.timeline().await;
+    assert_eq!(started(&Seen(seen.filter(|it| it.cluster == "a"))), ["db"]);
+    assert_eq!(started(&Seen(seen.filter(|it| it.cluster == "b"))), ["migrate", "db"]);
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_taken_up_again_runs_the_upgrade_hooks_that_it_missed() {
+    let case = Case::one("job-readopted").await;
+    let db = |tag| migrating(tag).with(annotated_job("seed", "1", json!({})));
+    case.roll_out(&db("1")).await;
+    case.hub.delete("FleetWorkload", "db").await;
+    case.gone(&case.hub, "FleetWorkload", "db").await;
+    let witness = case.witness().await;
+    case.roll_out(&db("2")).await;
+    assert_eq!(started(&witness.timeline().await), ["migrate", "db"]);
 }

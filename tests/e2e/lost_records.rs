@@ -48,6 +48,9 @@ async fn a_workload_that_is_deleted_and_made_again_in_mid_change_has_one_pod_dow
     case.apply(&db.image("2").spec("/rollout/stages", json!([{"name": "canary", "clusters": canary}]))).await;
     case.status_when("db", "a revision", |status| (status.revision == 1).then_some(())).await;
     assert_eq!(witness.after_calm().await.assert_safe().stops().len(), 1);
+    let way_out = format!("ballast expedite db -n made-again --cluster {first}");
+    case.status_when("db", "a way out", |it| it.attention.iter().any(|it| it.message.contains(&way_out)).then_some(()))
+        .await;
     comes_up(&case, &first).await;
     case.ready("db").await;
     witness.timeline().await.assert_safe();

@@ -195,3 +195,19 @@ async fn a_secrets_labels_and_annotations_reach_members_and_an_edit_waits_for_a_
     assert_label("hourly").await;
     witness.timeline().await.assert_undisturbed();
 }
+
+#[tokio::test]
+async fn an_update_strategy_that_kubernetes_would_refuse_is_refused_unless_the_set_runs_with_it() {
+    let case = Case::one("bad-strategy").await;
+    let (db, strategy) = (Workload::db().replicas(1).spec("/drift", "Report"), json!({"type": "Ondelete"}));
+    case.roll_out(&db).await;
+    let witness = case.witness().await;
+    case.apply(&db.image("2").sets("/spec/updateStrategy", strategy.clone())).await;
+    assert_eq!(case.reports("InvalidSpec").await.field, "spec.updateStrategy.type");
+    witness.assert_untouched().await;
+
+    // As the first release left such a set.
+    case.member("a").annotate("StatefulSet", "db", "ballast.dev/update-strategy", strategy.to_string()).await;
+    case.ready("db").await;
+    assert_contains(&case.ballast(&["status", "db"]).await, "must be RollingUpdate or OnDelete");
+}

@@ -131,3 +131,24 @@ async fn an_action_that_comes_back_from_a_backup_is_not_done_to_a_new_workload()
     assert_eq!(case.until("the verdict", verdict).await, "Rejected");
     witness.assert_untouched().await;
 }
+
+#[tokio::test]
+async fn a_backup_that_is_up_to_date_needs_nothing_and_runs_no_hook() {
+    let hub = OwnHub::start("restored-current", 1, |launch| launch).await;
+    let case = hub.with_members("restored-current", &["a"], |launch| launch).await;
+    let hook = annotated_job("migrate", "1", json!({"helm.sh/hook": "pre-upgrade"}));
+    let db = first().using_secret("db").with(hook).spec("/secrets", json!([{"name": "db", "overwrite": true}]));
+    case.hub.apply(&secret("db", json!({"password": "x"}))).await;
+    case.roll_out(&db).await;
+
+    let witness = case.witness().await;
+    hub.fleet.controller().process().kill().unwrap();
+    hub.system().delete("ConfigMap", "ballast-ledger").await;
+    case.hub.set("FleetWorkload", "db", "/metadata/finalizers", Value::Null).await;
+    case.hub.delete("FleetWorkload", "db").await;
+    keep_revisions(&case, &[]).await;
+    case.apply(&db).await;
+    hub.fleet.controller().restart().unwrap();
+    case.ready("db").await;
+    assert!(witness.timeline().await.events.is_empty());
+}

@@ -128,7 +128,7 @@ async fn an_old_plan_or_a_deposed_leader_is_refused() {
             paused: false,
             approved: false,
             revision_id: None,
-            rollback: false,
+            returns_to: None,
             grant: None,
             traceparent: String::new(),
         }

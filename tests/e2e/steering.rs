@@ -53,6 +53,27 @@ async fn a_claim_that_is_made_again_in_mid_change_is_not_the_one_that_was_approv
 }
 
 #[tokio::test]
+async fn an_approval_that_waits_its_turn_does_not_cover_a_claim_that_is_made_again() {
+    let case = Case::one("approval-pending").await;
+    let member = case.member("a");
+    case.roll_out(&destroying()).await;
+    case.ballast(&["pause", "db"]).await;
+    case.apply(&destroying().replicas(1)).await;
+    case.reports("Approval").await;
+    case.ballast(&["approve", "db"]).await;
+    case.reports("Paused").await;
+    member.set("StatefulSet", "db", "/spec/replicas", 1).await;
+    claims_become(&case, "a", 1).await;
+    member.set("StatefulSet", "db", "/spec/replicas", 2).await;
+    case.tags_become("a", &["1"; 2]).await;
+    calm().await;
+    case.ballast(&["resume", "db"]).await;
+    calm().await;
+    assert_eq!(member.list("PersistentVolumeClaim").await.len(), 2);
+    case.reports("Approval").await;
+}
+
+#[tokio::test]
 async fn a_cluster_whose_claims_were_not_shown_needs_its_own_approval() {
     let case = Private::new("approval-late", &["a", "b"], |launch| launch).await;
     case.roll_out(&destroying()).await;

@@ -6,6 +6,7 @@ use ballast_core::{
     findings::{Findings, Growth, SetChange},
     id::ObjectId,
     member::{
+        approval::Approval,
         assess::grows_with_its_template,
         claims::{self, Claims, TEMPLATES},
         diff::REQUESTED_SIZE,
@@ -13,8 +14,9 @@ use ballast_core::{
         json::Object,
         needs,
         snag::Snag,
-        view::{Pod, Set},
+        view::{Pod, Set, binding},
     },
+    plan::risks,
 };
 use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
@@ -97,6 +99,12 @@ impl Inspector<'_> {
             self.try_create(&id, &needs::sample_claim(template, &name), replaces).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn at_risk(&self, findings: &Findings) -> Result<Approval, Snag> {
+        let risks = risks(findings, self.request.policy);
+        let claims = self.home.claims(risks.iter().flat_map(|risk| risk.claims.clone()).collect()).await?;
+        Ok(Approval { risks, claims: claims.into_iter().map(|(name, claim)| (name, binding(&claim).uid)).collect() })
     }
 
     /// The claims that a dropped set or Deployment names itself, if a new one takes its place and uses others.

@@ -20,12 +20,14 @@ use std::{
 use ballast_core::{
     bundle::{Bundle, Manifest},
     findings::{Binding, Dropped, Findings, Purpose},
-    id::{Attempt, Digest, ObjectId, WorkloadKey},
+    id::{Attempt, Digest, ObjectId, Revision, WorkloadKey},
     link::{Assignment, Difference, Goal, Policy, Prerequisite},
     member::{
+        approval::Approval,
         claims::Claims,
         configuration::Configuration,
         desired::{self, Intent},
+        jobs,
         journal::{self, Journal},
         json::Object,
         marks, secrets,
@@ -56,21 +58,26 @@ pub struct Request<'a> {
     pub attempt: &'a Attempt,
     pub aim: Aim<'a>,
     pub policy: &'a Policy,
+    pub returns_to: Option<Revision>,
+}
+
+impl<'a> Request<'a> {
+    pub fn of(assignment: &'a Assignment, journal: &'a Journal) -> Self {
+        let Assignment { attempt, goal, policy, returns_to, .. } = assignment;
+        Self { journal, attempt, aim: Aim::of(goal), policy, returns_to: *returns_to }
+    }
 }
 
 #[derive(Clone, Copy)]
 pub enum Aim<'a> {
     Run(&'a Arc<Bundle>),
-    /// As `Run`, for a revision that `ballast rollback` made.
-    ReturnTo(&'a Arc<Bundle>),
     RollBackTo(&'a Arc<Bundle>),
     Remove,
 }
 
 impl<'a> Aim<'a> {
-    pub fn of(assignment: &'a Assignment) -> Self {
-        match &assignment.goal {
-            Goal::Run(bundle) if assignment.rollback => Self::ReturnTo(bundle),
+    fn of(goal: &'a Goal) -> Self {
+        match goal {
             Goal::Run(bundle) => Self::Run(bundle),
             Goal::Orphan | Goal::Delete => Self::Remove,
         }
@@ -95,6 +102,8 @@ pub struct Inspection {
     pub likeness: BTreeMap<String, Digest>,
     /// By set: revisions that Kubernetes may take for stale, though they hold the template that the set is to have.
     pub equivalent_revisions: HashMap<String, BTreeSet<String>>,
+    /// What a plan for the findings needs approved.
+    pub at_risk: Approval,
     /// What a rollback cannot put back.
     pub left: Vec<String>,
     /// A Deployment that is down, though nothing is to change it.
@@ -144,7 +153,7 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     agent.bounds.admit_namespace(&workload.namespace)?;
     let home = agent.api.namespace(&workload.namespace);
     let (mut bundle, rollback) = match request.aim {
-        Aim::Run(bundle) | Aim::ReturnTo(bundle) => (bundle.clone(), false),
+        Aim::Run(bundle) => (bundle.clone(), false),
         Aim::RollBackTo(bundle) => (bundle.clone(), true),
         Aim::Remove => (Arc::default(), false),
     };
@@ -253,7 +262,7 @@ impl Inspector<'_> {
     /// Looks at each object, and then at what they come to together.
     async fn inspect(&self, adopting: bool) -> Result<Inspection, Snag> {
         self.check_pod_security().await?;
-        let is_starting = matches!(self.request.aim, Aim::Run(_) | Aim::ReturnTo(_)) && !self.has_begun();
+        let is_starting = matches!(self.request.aim, Aim::Run(_)) && !self.has_begun();
         if is_starting {
             self.check_no_job_runs().await?;
         }
@@ -262,6 +271,12 @@ impl Inspector<'_> {
         let (parts, dropped) = futures::join!(self.parts(adopting), self.dropped());
         for (id, part) in parts? {
             whole.add(id, part);
+        }
+        // An adoption that restarts pods is an upgrade too, though only for hooks.
+        if adopting && whole.findings.sets.iter().any(|set| set.restarts > 0) {
+            for manifest in self.intent.bundle.manifests.iter().filter(|it| it.id().is("batch", "Job")) {
+                whole.add(manifest.id().clone(), self.job(manifest, Some(self.intent.bundle)).await?);
+            }
         }
         let Whole { mut inspection, mut findings, groups, components, demand, starting } = whole;
         findings.dropped = dropped?;
@@ -276,6 +291,9 @@ impl Inspector<'_> {
         let late = refusals_first([services, budgets, quotas.map(|()| Vec::new())])?.concat();
         findings.objects.iter_mut().for_each(|it| it.late = late.contains(&it.object));
         findings.abandoned_claims.extend(replaced?);
+        inspection.at_risk = self.at_risk(&findings).await?;
+        let uids = &inspection.at_risk.claims;
+        findings.claims_at_risk = (!uids.is_empty()).then(|| Digest::of_json(uids));
         inspection.doubts = doubts?;
         let proven = inspection.doubts.iter().filter(|(_, doubts)| !doubts.unproven);
         inspection.proven = proven.map(|(id, _)| (id.clone(), Instant::now())).collect();
@@ -308,7 +326,7 @@ impl Inspector<'_> {
             {
                 Purpose::Repair
             }
-            (Aim::Run(_) | Aim::ReturnTo(_), None | Some(_)) => Purpose::Update,
+            (Aim::Run(_), None | Some(_)) => Purpose::Update,
         }
     }
 
@@ -316,9 +334,9 @@ impl Inspector<'_> {
     async fn parts(&self, adopting: bool) -> Result<Vec<(ObjectId, Part)>, Snag> {
         let bundle = self.intent.bundle;
         let last_good = self.request.journal.last_good.as_ref();
-        // An old revision's upgrade Jobs would meet data that a newer one has migrated.
-        let goes_back = matches!(self.request.aim, Aim::RollBackTo(_) | Aim::ReturnTo(_)) && last_good.is_some();
-        let runs_jobs = !goes_back && !adopting && last_good.is_none_or(|good| good.content != bundle.content_digest());
+        let Request { attempt, returns_to, .. } = self.request;
+        let is_occasion = last_good.is_none_or(|good| jobs::are_due(bundle, attempt, returns_to, good));
+        let runs_jobs = is_occasion && !self.intent.rollback && !adopting;
         let services = self.service_selectors();
         let manifests = bundle.manifests.iter().map(async |manifest| {
             let id = manifest.id();
@@ -327,7 +345,7 @@ impl Inspector<'_> {
             } else if !id.is("batch", "Job") {
                 self.or_leave(id, self.object(manifest)).await?
             } else if runs_jobs {
-                self.job(manifest).await?
+                self.job(manifest, last_good.map(|good| &*good.bundle)).await?
             } else {
                 Part::default()
             };

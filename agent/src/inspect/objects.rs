@@ -1,7 +1,7 @@
 //! Inspecting everything but StatefulSets: the namespace, Secrets, supporting objects, Deployments and Jobs.
 
 use ballast_core::{
-    bundle::{Manifest, Secret},
+    bundle::{Bundle, Manifest, Secret},
     findings::ObjectFinding,
     id::{Digest, ObjectId},
     member::{
@@ -200,15 +200,14 @@ impl Inspector<'_> {
         Ok(())
     }
 
-    pub(super) async fn job(&self, manifest: &Manifest) -> Result<Part, Snag> {
+    pub(super) async fn job(&self, manifest: &Manifest, last_good: Option<&Bundle>) -> Result<Part, Snag> {
         let (id, journal, attempt) = (manifest.id(), self.request.journal, self.request.attempt);
         let done = journal
             .change
             .as_ref()
             .is_some_and(|change| change.attempt.is_of_revision(attempt) && change.jobs_done.contains(&id.name));
         let mut part = Part::default();
-        let Some(finding) = jobs::due(manifest, self.intent.bundle, journal.last_good.as_ref()).filter(|_| !done)
-        else {
+        let Some(finding) = jobs::due(manifest, self.intent.bundle, last_good).filter(|_| !done) else {
             return Ok(part);
         };
         let live = self.live.get(id);

@@ -16,10 +16,11 @@ use ballast_core::{
         services::Component,
         snag::{ApiError, Snag},
         strays,
-        view::{Pods, Running, Set, shared_labels},
+        view::{Pods, Running, Set, own_strategy, shared_labels},
     },
     outcome::{FailureReason, Wait},
     selector::Labels,
+    spec::update_strategy,
 };
 use serde_json::Value;
 
@@ -79,6 +80,13 @@ impl Inspector<'_> {
         };
 
         let mut part = Part { has_strays: adopt, ..Part::default() };
+        if let Err(refusal) = update_strategy::check(manifest.value().at("/spec/updateStrategy")) {
+            // A set that runs with it already runs on.
+            if !self.intent.rollback && live.is_none_or(|live| own_strategy(live) != own_strategy(&object) || adopt) {
+                return Err(refusal.on(id).into());
+            }
+            part.notes.push(format!("{id}: {}: {}", refusal.field, refusal.message));
+        }
         if let Some(live) = live {
             if change == SetChange::Update && !adopt {
                 // Pods that restart in any case are not restarted onto an addition.

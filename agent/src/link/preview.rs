@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::{
     Agent,
-    inspect::{Aim, Request, inspect},
+    inspect::{Request, inspect},
 };
 
 pub async fn answer(agent: Arc<Agent>, id: u64, assignment: Assignment, up: mpsc::Sender<FromAgent>) {
@@ -29,12 +29,6 @@ pub async fn answer(agent: Arc<Agent>, id: u64, assignment: Assignment, up: mpsc
 async fn preview(agent: &Agent, assignment: &Assignment) -> Result<Preview, Snag> {
     let unobserved = |error| WaitReason::Unobserved.because(format!("{error:#}")).with_backoff();
     let journal = agent.store.journal(&assignment.workload).await.map_err(unobserved)?;
-    let request = Request {
-        journal: &journal,
-        attempt: &assignment.attempt,
-        aim: Aim::of(assignment),
-        policy: &assignment.policy,
-    };
-    let inspection = inspect(agent, request).await?;
+    let inspection = inspect(agent, Request::of(assignment, &journal)).await?;
     Ok(Preview::Passed { findings: inspection.findings, differences: inspection.differences, notes: inspection.notes })
 }

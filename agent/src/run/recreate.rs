@@ -3,12 +3,11 @@
 use ballast_core::{
     id::ObjectId,
     member::{
-        health,
         journal::Journal,
         json::Object,
         marks,
         ownership::{self, fill},
-        recreate::{Move, Recreation},
+        recreate::{Move, Recreation, judge_blocker},
         snag::Snag,
         view::{Running, Set},
     },
@@ -34,15 +33,11 @@ impl Executor<'_> {
                 self.check_grown(&live, &replacement).await?;
             }
             let pods = self.agent.cache.pods(&self.workload.namespace, name);
-            let recreation = Recreation::begin(&live, &replacement, &pods, self.now);
-            // The pod that it waits for may be one that the last change broke, and that only a rollback brings back.
-            if recreation.is_err() && self.change.recovering {
-                let running = Running { set: Set::of(&live).into(), pods };
-                if let Some(deadline) = health::judge(&running, self.change.trial(self.now))? {
-                    self.wake_at(deadline);
-                }
+            let running = Running { set: Set::of(&live).into(), pods };
+            if let Some(deadline) = judge_blocker(&running, &Set::of(&replacement), self.change.trial(self.now))? {
+                self.wake_at(deadline);
             }
-            let recreation = recreation?;
+            let recreation = Recreation::begin(&live, &replacement, &running.pods, self.now)?;
             tracing::info!(workload = %self.workload, object = %id, "recreating");
             self.agent.store.edit(self.journal, |it| drop(it.recreations.insert(name.into(), recreation))).await?;
         }

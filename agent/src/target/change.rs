@@ -160,8 +160,11 @@ impl Target {
             _ if change.purpose == Purpose::Removal => Aim::Remove,
             _ => Aim::Run(&change.bundle),
         };
-        let inspection =
-            inspect(&self.agent, Request { journal, attempt: &change.attempt, aim, policy: &change.policy }).await;
+        let inspection = inspect(
+            &self.agent,
+            Request { journal, attempt: &change.attempt, aim, policy: &change.policy, returns_to: None },
+        )
+        .await;
         // A pod that the change has broken must not go unnoticed while the inspection waits for something else.
         if inspection.as_ref().is_err_and(health::judges_during) && !change.is_rolling_back() {
             for running in set_names(&change.bundle).filter_map(|name| self.agent.cache.running(&self.workload, name)) {
@@ -170,7 +173,7 @@ impl Target {
         }
         let inspection = inspection?;
         let plan = plan(&inspection.findings, &change.policy);
-        let at_risk = self.at_risk(&inspection.findings, &change.policy).await?;
+        let at_risk = inspection.at_risk.clone();
         if change.approved && change.purpose != Purpose::Repair {
             self.agent.store.edit(&mut self.journal, |journal| journal.approve(at_risk)).await?;
         } else if !change.approval.covers(&at_risk) {

@@ -112,7 +112,9 @@ impl Target {
         if leaving {
             (self.progress, self.preflight) = (Progress::default(), None);
         }
-        if let Err(snag) = run::clear_foreign_statuses(&self.agent, &self.journal.value).await {
+        if let Err(snag) = run::clear_foreign_statuses(&self.agent, &self.workload).await
+            && !leaving
+        {
             self.obstacle = Some(snag.as_wait());
             return self.pacing.after(&snag);
         }

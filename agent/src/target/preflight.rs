@@ -3,25 +3,22 @@
 use std::sync::Arc;
 
 use ballast_core::{
-    findings::{Findings, Purpose},
-    link::{Assignment, Policy},
+    findings::Purpose,
+    link::Assignment,
     member::{
-        approval::Approval,
         journal::{self, Journal},
         permit::{self, Need},
         preflight::{self, QUIET, Verdict},
         snag::Snag,
-        view::binding,
     },
     outcome::WaitReason,
-    plan::risks,
 };
 use ballast_telemetry::trace;
 use jiff::{SignedDuration, Timestamp};
 use tracing::{Instrument, Span};
 
 use super::Target;
-use crate::inspect::{Aim, Inspection, Request, inspect};
+use crate::inspect::{Inspection, Request, inspect};
 
 /// Drift that is back this often within the window is another manager's doing, and is left for the rest of it.
 const REPAIRS: usize = 3;
@@ -81,10 +78,7 @@ impl Target {
     }
 
     async fn judge(&mut self, assignment: &Assignment) -> Result<Verdict<Inspection>, Snag> {
-        let aim = Aim::of(assignment);
-        let request =
-            Request { journal: &self.journal.value, attempt: &assignment.attempt, aim, policy: &assignment.policy };
-        let mut inspection = inspect(&self.agent, request).await?;
+        let mut inspection = inspect(&self.agent, Request::of(assignment, &self.journal.value)).await?;
         self.notes.clone_from(&inspection.notes);
         inspection.differences = Vec::new();
         let purpose = inspection.findings.purpose;
@@ -126,11 +120,8 @@ impl Target {
         let (began, mut next) = (start.now, self.journal.value.clone());
         next.last_good_lost |= self.interrupted;
         next.begin(assignment, inspection.bundle.clone(), &inspection.findings, &inspection.found, start);
-        let journalled = async {
-            next.approve(self.at_risk(findings, &assignment.policy).await?);
-            self.agent.store.save(&mut self.journal, next).await
-        };
-        if let Err(snag) = journalled.await {
+        next.approve(inspection.at_risk.clone());
+        if let Err(snag) = self.agent.store.save(&mut self.journal, next).await {
             (preflight.due, preflight.verdict) = (self.inspecting.after(&snag), Verdict::Stopped(snag));
             return Some(preflight);
         }
@@ -139,13 +130,5 @@ impl Target {
         self.interrupted = false;
         self.begin(plan, std::mem::take(inspection));
         None
-    }
-
-    /// What a plan for these findings needs approved.
-    pub(super) async fn at_risk(&self, findings: &Findings, policy: &Policy) -> Result<Approval, Snag> {
-        let risks = risks(findings, policy);
-        let names = risks.iter().flat_map(|risk| risk.claims.clone()).collect();
-        let claims = self.agent.api.namespace(&self.workload.namespace).claims(names).await?;
-        Ok(Approval { risks, claims: claims.into_iter().map(|(name, claim)| (name, binding(&claim).uid)).collect() })
     }
 }

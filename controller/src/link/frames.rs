@@ -83,7 +83,7 @@ mod tests {
             paused: false,
             approved: false,
             revision_id: None,
-            rollback: false,
+            returns_to: None,
             grant: None,
             traceparent: String::new(),
         };

@@ -37,7 +37,7 @@ impl Target {
             let words = risks.iter().map(Risk::to_string).collect::<Vec<_>>().join("; ");
             Some(Box::new(Risks {
                 words,
-                digest: Digest::of_json(&(report.attempt.revision, findings.purpose, risks)),
+                digest: Digest::of_json(&(report.attempt.revision, findings.purpose, risks, findings.claims_at_risk)),
             }))
         });
     }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     id::{ClusterName, WorkloadKey},
-    link::Availability,
+    link::{Availability, Hold},
     outcome::{Aftermath, Cause, Outcome, Wait, WaitReason},
     spec::TargetState,
 };
@@ -152,7 +152,10 @@ impl Fleet {
         let is_stuck = |(workload, name): &(&Workload, &ClusterName)| {
             let it = self.situation(self.ids[&workload.key], name);
             let waits = matches!(it.target.outcome(), Some(Outcome::Waiting(wait)) if matches!(wait.reason, WaitReason::PeerUnready | WaitReason::Overdue));
-            let broken = it.permit().is_none() && it.target.availability() == Some(Availability::Unavailable);
+            // With a permit and a wish for another, it has no change under way that could mend it.
+            let is_idle = it.permit().is_none()
+                || it.target.asks && it.target.report.as_ref().is_some_and(|it| it.hold == Some(Hold::Parked));
+            let broken = is_idle && it.target.availability() == Some(Availability::Unavailable);
             it.target.selected && workload.life == Life::Live && !it.is_admitted() && (waits || broken)
         };
         let Some((Workload { key, .. }, name)) = occupants.take(NAMED).find(is_stuck) else { return String::new() };

@@ -123,6 +123,9 @@ impl Fleet {
         if report.attempt == target.attempt {
             report.attempt.clone_from(&target.attempt);
         }
+        if let Some(deployed) = report.deployed.as_mut().filter(|it| it.uid == target.attempt.uid) {
+            deployed.uid.clone_from(&target.attempt.uid);
+        }
         target.report = Some(Box::new(report));
         target.weigh(&workload.policy);
         self.refresh(id, name);

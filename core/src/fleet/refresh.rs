@@ -253,7 +253,7 @@ impl Fleet {
                 .get(&target.attempt.revision)
                 .filter(|_| goal != Goal::Orphan)
                 .map(|it| it.id()),
-            rollback: workload.is_rollback() && target.attempt.revision == workload.revision(),
+            returns_to: workload.returns_to(target.attempt.revision),
             goal,
             paused: it.is_paused(),
             approved: it.permit().is_some_and(|permit| permit.approved && permit.revision == target.attempt.revision),

@@ -237,7 +237,7 @@ impl Proposer {
                     workload: self.workload.clone(),
                     attempt: Attempt { uid: self.uid.clone(), revision: renderer.snapshot().number, retry: 0 },
                     revision_id: None,
-                    rollback: false,
+                    returns_to: None,
                     goal: Goal::Run(bundle),
                     policy: self.policy.clone(),
                     paused: false,

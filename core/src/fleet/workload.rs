@@ -153,6 +153,17 @@ impl Workload {
         self.record.progress.proven || self.newest().is_some_and(|it| matches!(it.origin, Origin::Rollback(_)))
     }
 
+    /// The completed revision that a rollback brought back, if this revision is that rollback or still has its manifests.
+    pub fn returns_to(&self, revision: Revision) -> Option<Revision> {
+        let snapshots = self.revisions.range(..=revision).rev().map(|(_, renderer)| renderer.snapshot());
+        let manifests = &self.revisions.get(&revision)?.snapshot().content.manifests;
+        let since_the_spec = snapshots.take_while(|it| it.origin != Origin::Spec);
+        since_the_spec.take_while(|it| it.content.manifests == *manifests).find_map(|it| match it.origin {
+            Origin::Rollback(to) => Some(to).filter(|to| self.record.completed.contains(to)),
+            _ => None,
+        })
+    }
+
     /// Whether the newest revision is that of the spec as it stands, and has been rendered.
     pub fn is_current(&self) -> bool {
         self.invalid.is_none()

@@ -6,7 +6,7 @@ use super::{journal::Settled, json::Object, marks};
 use crate::{
     bundle::{Bundle, Manifest},
     findings::JobFinding,
-    id::ObjectId,
+    id::{Attempt, ObjectId, Revision},
     outcome::{Failure, FailureReason, Wait, WaitReason},
 };
 
@@ -21,8 +21,18 @@ enum Phase {
     After,
 }
 
+/// Whether a change from `last_good` to this bundle is an occasion for Jobs at all.
+pub fn are_due(bundle: &Bundle, attempt: &Attempt, returns_to: Option<Revision>, last_good: &Settled) -> bool {
+    let ran = last_good.attempt.as_ref();
+    // An old revision's upgrade Jobs would meet data that a newer one has migrated.
+    let goes_back = ran.zip(returns_to).is_some_and(|(ran, to)| ran.uid == attempt.uid && to <= ran.revision);
+    // A hub that is restored from a backup names its copies of Secrets anew.
+    let is_restored = ran.is_some_and(|ran| ran.uid != attempt.uid) && last_good.bundle.manifests == bundle.manifests;
+    !goes_back && !is_restored && last_good.content != bundle.content_digest()
+}
+
 /// Where a Job of the bundle runs in a change from `last_good`, or in a first install, if it runs at all.
-pub fn due(manifest: &Manifest, bundle: &Bundle, last_good: Option<&Settled>) -> Option<JobFinding> {
+pub fn due(manifest: &Manifest, bundle: &Bundle, last_good: Option<&Bundle>) -> Option<JobFinding> {
     let job = manifest.value();
     let against_sets = || {
         let sets = bundle.manifests.iter().filter(|it| it.id().is_stateful_set());
@@ -42,7 +52,7 @@ pub fn due(manifest: &Manifest, bundle: &Bundle, last_good: Option<&Settled>) ->
         let event = if last_good.is_some() { "upgrade" } else { "install" };
         let has = |(prefix, _): &(&str, Phase)| lists(&job, "helm.sh/hook", &format!("{prefix}-{event}"));
         [("pre", Phase::Before), ("post", Phase::After)].into_iter().find(has)?.1
-    } else if last_good.is_some_and(|good| good.bundle.manifests.iter().any(|it| **it == *manifest)) {
+    } else if last_good.is_some_and(|good| good.manifest(manifest.id()) == Some(manifest)) {
         // A plain Job runs again only if it changes, as it would under kubectl.
         return None;
     } else if against_sets().is_lt() {

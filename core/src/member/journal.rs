@@ -234,8 +234,8 @@ impl Journal {
         let recovering =
             self.hold().is_some() || self.last_good_lost || (self.change.is_some() && self.last_good.is_none());
         if self.is_blank() && findings.sets.iter().any(|set| set.live.is_some()) {
-            // The content digest is the new revision's, so that no Job takes an adoption for an upgrade.
-            let content = bundle.content_digest();
+            // With the new revision's content digest, no Job takes an adoption for an upgrade.
+            let content = if findings.jobs.is_empty() { bundle.content_digest() } else { Digest::default() };
             self.last_good = Some(Settled {
                 attempt: None,
                 bundle: found.clone().into(),
@@ -253,9 +253,9 @@ impl Journal {
         // A retry does not run again the Jobs that passed.
         let retried = self.change.take().filter(|change| change.attempt.is_of_revision(&assignment.attempt));
         let mut jobs_done = retried.map(|change| change.jobs_done).unwrap_or_default();
-        if assignment.rollback && findings.jobs.is_empty() {
-            jobs_done.extend(objects(&bundle).filter(|id| id.is("batch", "Job")).map(|id| id.name));
-        }
+        // One that is not due now must not become so when the change is planned again.
+        let is_due = |id: &ObjectId| findings.jobs.iter().any(|job| job.name == id.name);
+        jobs_done.extend(objects(&bundle).filter(|id| id.is("batch", "Job") && !is_due(id)).map(|id| id.name));
         self.change = Some(Change {
             attempt: assignment.attempt.clone(),
             bundle,

@@ -123,7 +123,7 @@ pub fn release(live: &Value, workload: &WorkloadKey, has_stale_pods: bool) -> Va
     patch.annotate(marks::RELEASED_BY, workload.to_string());
     patch["metadata"]["annotations"][marks::HANDOVER] = Value::Null;
     // A strategy that Kubernetes would refuse must not keep the set from leaving.
-    if live["kind"] == "StatefulSet" && !has_stale_pods && update_strategy::check(&own_strategy(live), "").is_ok() {
+    if live["kind"] == "StatefulSet" && !has_stale_pods && update_strategy::check(&own_strategy(live)).is_ok() {
         patch.put("/spec/updateStrategy", own_strategy(live));
     }
     patch

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{
     desired::strip_server_fields,
+    health::{self, Trial},
     journal::Journal,
     json::Object,
     ownership::{fill, foreign_metadata},
@@ -150,4 +151,9 @@ pub fn may_begin(blocker: Option<Wait>, journal: &Journal) -> Result<(), Snag> {
         }
         Some(wait) => Err(wait.with_backoff()),
     }
+}
+
+/// Such a pod may be one that the last change broke after this one began. Only a rollback brings that back.
+pub fn judge_blocker(running: &Running, next: &Set, trial: Trial) -> Result<Option<Timestamp>, Failure> {
+    if trial.recovering && volume_blocker(running, next).is_some() { health::judge(running, trial) } else { Ok(None) }
 }

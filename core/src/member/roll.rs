@@ -6,11 +6,13 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     journal::{Change, Journal},
+    json::Object,
     probation::Probation,
     snag::Snag,
     view::{Pod, Running},
 };
 use crate::{
+    bundle::Bundle,
     id::{ObjectId, Uid},
     link::Hook,
     outcome::{Wait, WaitReason},
@@ -31,8 +33,8 @@ pub struct Rules<'a> {
     pub rollback: bool,
     /// The change follows one that did not settle, so the pods that it found have proved nothing.
     pub recovering: bool,
-    /// Nothing has settled here yet, so readiness may need a Job that comes after the pods.
-    pub first: bool,
+    /// None while nothing has settled here, and then readiness may need a Job that comes after the pods.
+    pub last_good: Option<&'a Bundle>,
     /// Why no pod may stop for now.
     pub brake: Option<&'a Wait>,
     /// Pods that must restart though they are current, to finish growing a volume.
@@ -46,7 +48,7 @@ pub struct Rules<'a> {
 
 impl<'a> Rules<'a> {
     /// With no pod due, and none proven.
-    pub fn new(journal: &Journal, change: &'a Change, brake: Option<&'a Wait>, now: Timestamp) -> Self {
+    pub fn new(journal: &'a Journal, change: &'a Change, brake: Option<&'a Wait>, now: Timestamp) -> Self {
         const NOBODY: &BTreeSet<Uid> = &BTreeSet::new();
         Self {
             now,
@@ -54,7 +56,7 @@ impl<'a> Rules<'a> {
             before: &change.before,
             rollback: change.is_rolling_back(),
             recovering: change.recovering,
-            first: journal.last_good.is_none(),
+            last_good: journal.last_good.as_ref().map(|good| &*good.bundle),
             brake,
             due: NOBODY,
             proven: NOBODY,
@@ -96,7 +98,7 @@ pub fn replace(shard: &[Running], target: &Running, rules: Rules) -> Result<Move
         return unless_braked(Move::Delete(pod), rules);
     }
     let Some(pod) = next_stale_pod(target, target.set.replicas(), rules) else {
-        return if rules.first {
+        return if rules.last_good.is_none() {
             adopted(target).map(|()| Move::Done)
         } else {
             steady(std::slice::from_ref(target), rules).map(|()| Move::Done)
@@ -161,9 +163,14 @@ pub fn scale(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -
 fn only_leavers_are_down(shard: &[Running], target: &Running, replicas: u32, rules: Rules) -> bool {
     let (staying, mut leaving) = (target.slots().take(replicas as usize), target.slots().skip(replicas as usize));
     let mut others = shard.iter().filter(|it| it.set.name != target.set.name);
+    // A member of long standing is not taken away from a quorum that is short already.
+    let were_added = || {
+        let settled = rules.last_good.and_then(|bundle| bundle.manifest(&target.set.id()));
+        settled.and_then(|set| set.value().count("/spec/replicas")).is_some_and(|had| had <= replicas)
+    };
     leaving.any(|(_, pod)| pod.is_none_or(|pod| !pod.ready && is_broken(pod, rules)))
         && staying.into_iter().all(|(_, pod)| pod.is_some_and(|pod| pod.is_up()))
-        && (rules.rollback || others.all(Running::is_available))
+        && (rules.rollback || others.all(Running::is_available) && were_added())
 }
 
 fn is_broken(pod: &Pod, rules: Rules) -> bool {

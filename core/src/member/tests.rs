@@ -83,7 +83,7 @@ fn decide<T>(now: Timestamp, decision: impl FnOnce(Rules) -> T) -> T {
         before: &none,
         rollback: false,
         recovering: false,
-        first: false,
+        last_good: Some(&Bundle::default()),
         brake: None,
         due: &none,
         proven: &none,
@@ -270,7 +270,7 @@ fn assignment(findings: &Findings, serial: u64) -> Assignment {
         paused: false,
         approved: false,
         revision_id: None,
-        rollback: false,
+        returns_to: None,
         grant: Some(grant),
         traceparent: String::new(),
     }
@@ -425,7 +425,7 @@ fn a_set_that_was_handed_back_before_a_crash_is_as_available_as_its_pods() {
         paused: false,
         approved: false,
         revision_id: None,
-        rollback: false,
+        returns_to: None,
         grant: None,
         traceparent: String::new(),
     });

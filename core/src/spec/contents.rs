@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::{HookSpec, WorkloadSpec, invalid, require, update_strategy};
+use super::{HookSpec, WorkloadSpec, invalid, require};
 use crate::{bundle::Manifest, id::ObjectId, outcome::Failure, selector::Labels};
 
 /// Kubernetes adds a hash to a set's name to make a label, and a label's value has 63 characters at most.
@@ -28,8 +28,9 @@ pub(crate) fn manifest(object: &Value, namespace: &str, field: &str) -> Result<M
     if id.is_stateful_set() {
         let message = format!("must be at most {LONGEST_SET_NAME} characters, or its pods' labels are too long");
         rule(id.name.len() <= LONGEST_SET_NAME || id.name.contains("<<cluster."), "metadata.name", &message)?;
-        update_strategy::check(&object["spec"]["updateStrategy"], &format!("{field}.spec.updateStrategy"))
-            .map_err(|failure| failure.on(id))?;
+        let partition = object.pointer("/spec/updateStrategy/rollingUpdate/partition").and_then(Value::as_i64);
+        let message = "must be 0: Ballast replaces every pod, and `rollout.stages` is the way to a canary";
+        rule(partition.is_none_or(|it| it == 0), "spec.updateStrategy.rollingUpdate.partition", message)?;
     }
     // A server-side apply would keep only the low 32 bits, which may be 0.
     let fits = object["spec"]["replicas"].as_f64().is_none_or(|count| count.abs() <= i32::MAX.into());

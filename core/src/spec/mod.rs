@@ -10,7 +10,7 @@ mod contents;
 mod control;
 mod status;
 mod units;
-pub(crate) mod update_strategy;
+pub mod update_strategy;
 mod validate;
 mod workload;
 

@@ -40,17 +40,7 @@ fn each_mistake_is_refused_with_its_field() {
     let strategy = |strategy: Value| set_with("updateStrategy", strategy);
     let rolling = |settings: Value| strategy(json!({"rollingUpdate": settings}));
     let cases = [
-        (strategy(json!({"type": "Ondelete"})), "spec.manifests[0].spec.updateStrategy.type", "OnDelete"),
-        (strategy(json!({"type": "Recreate"})), "spec.manifests[0].spec.updateStrategy.type", "OnDelete"),
-        (strategy(json!("OnDelete")), "spec.manifests[0].spec.updateStrategy", "invalid type"),
-        (strategy(json!({"typ": "OnDelete"})), "spec.manifests[0].spec.updateStrategy.typ", "unknown field"),
-        (
-            strategy(json!({"type": "OnDelete", "rollingUpdate": {}})),
-            "spec.manifests[0].spec.updateStrategy.rollingUpdate",
-            "RollingUpdate",
-        ),
         (rolling(json!({"partition": 1})), "spec.manifests[0].spec.updateStrategy.rollingUpdate.partition", "canary"),
-        (rolling(json!({"partition": "2"})), "spec.manifests[0].spec.updateStrategy.rollingUpdate.partition", "type"),
         (set_with("replicas", json!(1u64 << 32)), "spec.manifests[0].spec.replicas", "too large"),
         (json!({"clusters": {"matchLabels": {"site": null}}}), "spec.clusters.matchLabels.site", "null"),
         (json!({"clusters": {"matchLabels": null}}), "spec.clusters.matchLabels", "null"),
@@ -178,5 +168,21 @@ proptest! {
         if let Err(failure) = WorkloadSpec::read(&key, &spec).and_then(|spec| fleet.propose(&key, &spec, Default::default())) {
             prop_assert!(failure.field.starts_with("spec"), "{failure}");
         }
+    }
+}
+
+#[test]
+fn an_update_strategy_that_kubernetes_would_refuse_is_refused_with_its_field() {
+    for (strategy, field, words) in [
+        (json!({"type": "Ondelete"}), ".type", "OnDelete"),
+        (json!({"type": "Recreate"}), ".type", "OnDelete"),
+        (json!("OnDelete"), "", "invalid type"),
+        (json!({"typ": "OnDelete"}), ".typ", "unknown field"),
+        (json!({"type": "OnDelete", "rollingUpdate": {}}), ".rollingUpdate", "RollingUpdate"),
+        (json!({"rollingUpdate": {"partition": "2"}}), ".rollingUpdate.partition", "type"),
+    ] {
+        let refusal = super::update_strategy::check(&strategy).unwrap_err();
+        assert_eq!(refusal.field, format!("spec.updateStrategy{field}"));
+        assert!(refusal.message.contains(words), "{refusal}");
     }
 }

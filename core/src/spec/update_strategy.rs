@@ -17,25 +17,24 @@ struct Strategy {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map")]
 struct RollingUpdate {
-    partition: Option<i64>,
+    /// The hub has refused any but 0.
+    #[serde(rename = "partition")]
+    _partition: Option<i64>,
     max_unavailable: Option<Limit>,
 }
 
-/// `field` is where the user wrote it.
-pub(crate) fn check(strategy: &Value, field: &str) -> Result<(), Failure> {
+pub fn check(strategy: &Value) -> Result<(), Failure> {
+    let field = "spec.updateStrategy";
     let strategy: Option<Strategy> = serde_path_to_error::deserialize(strategy).map_err(|error| {
         invalid(format!("{field}.{}", error.path()).trim_end_matches('.'), error.inner().to_string())
     })?;
     let Some(Strategy { r#type, rolling_update }) = strategy else { return Ok(()) };
     let kind = r#type.unwrap_or_default();
-    // An override's variable is checked once it is filled in.
-    let is_known = ["", "RollingUpdate", "OnDelete"].contains(&kind.as_str()) || kind.contains("<<cluster.");
+    let is_known = ["", "RollingUpdate", "OnDelete"].contains(&kind.as_str());
     require(is_known, format!("{field}.type"), format!("must be RollingUpdate or OnDelete, not {kind:?}"))?;
 
-    let Some(RollingUpdate { partition, max_unavailable }) = rolling_update else { return Ok(()) };
+    let Some(RollingUpdate { max_unavailable, .. }) = rolling_update else { return Ok(()) };
     let field = format!("{field}.rollingUpdate");
     require(kind != "OnDelete", &field, "is only allowed with the type RollingUpdate")?;
-    require(!max_unavailable.is_some_and(Limit::is_zero), format!("{field}.maxUnavailable"), "must be above zero")?;
-    let message = "must be 0: Ballast replaces every pod, and `rollout.stages` is the way to a canary";
-    require(partition.is_none_or(|it| it == 0), format!("{field}.partition"), message)
+    require(!max_unavailable.is_some_and(Limit::is_zero), format!("{field}.maxUnavailable"), "must be above zero")
 }

@@ -238,6 +238,11 @@ impl Referee {
         let lasting = |ordinal: &usize| record.turned[*ordinal] < now - RACE;
         let stopped = (0..MOST_PODS).filter(lasting).find(|it| serves(before, *it) && !serves(after, *it));
         let replicas = before.set.map_or(0, |set| set.spec.replicas);
+        // Undoing a scale-up takes the added pods away from the top, whether or not one of them is down.
+        let settled = site.journal.as_ref().and_then(|it| spec_of(&it.last_good.as_ref()?.bundle.manifests));
+        let is_withdrawn = |pod: usize| after.set.is_some_and(|set| pod >= set.spec.replicas);
+        let counted = settled.filter(|it| stopped.is_some_and(|pod| pod >= it.replicas && is_withdrawn(pod)));
+        let replicas = counted.map_or(replicas, |it| it.replicas);
         if let Some((stopped, down)) = stopped.zip((0..replicas).filter(lasting).find(|it| !serves(before, *it))) {
             promise!(LimitsHold, false, "{name}: stopped db-{stopped} while db-{down} was down");
         }

@@ -28,7 +28,7 @@ pub fn encode_assignment(assignment: &Assignment, held: Option<&Bundle>) -> wire
     wire::Assignment {
         workload: Some((&assignment.workload).into()),
         attempt: Some((&assignment.attempt).into()),
-        rollback: assignment.rollback,
+        returns_to: assignment.returns_to.map(|revision| revision.0),
         revision_id: assignment.revision_id.map(|id| id.0.into()),
         goal: Some(goal),
         policy: Some((&*assignment.policy).into()),
@@ -53,7 +53,7 @@ pub fn decode_assignment(message: wire::Assignment, held: Option<&Arc<Bundle>>) 
     Ok(Assignment {
         workload: required(message.workload, "workload")?,
         attempt: required(message.attempt, "attempt")?,
-        rollback: message.rollback,
+        returns_to: message.returns_to.map(ballast_core::id::Revision),
         revision_id: message.revision_id.as_deref().map(digest).transpose()?,
         goal,
         policy: Arc::new(try_required(message.policy, "policy")?),

@@ -135,6 +135,7 @@ impl From<&Findings> for wire::Findings {
             dropped: all(&findings.dropped),
             abandoned_claims: findings.abandoned_claims.clone(),
             lost_claims: findings.lost_claims.clone(),
+            claims_at_risk: findings.claims_at_risk.map(|digest| digest.0.into()),
         }
     }
 }
@@ -151,6 +152,7 @@ impl TryFrom<wire::Findings> for Findings {
             dropped: try_all(findings.dropped)?,
             abandoned_claims: findings.abandoned_claims,
             lost_claims: findings.lost_claims,
+            claims_at_risk: findings.claims_at_risk.as_deref().map(digest).transpose()?,
         })
     }
 }

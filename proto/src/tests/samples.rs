@@ -116,6 +116,7 @@ fn findings() -> impl Strategy<Value = Arc<Findings>> {
         dropped: few(dropped),
         abandoned_claims: few(text()),
         lost_claims: few(text()),
+        claims_at_risk: option::of(digest()),
     })
     .prop_map(Arc::new)
 }
@@ -256,7 +257,7 @@ pub fn assignment() -> BoxedStrategy<Assignment> {
         policy: policy().prop_map(Arc::new),
         paused: flag(),
         approved: flag(),
-        rollback: flag(),
+        returns_to: option::of(any::<u64>().prop_map(Revision)),
         revision_id: option::of(digest()),
         grant: option::of(record!(Grant { permit: permit(), plan: option::of(plan().prop_map(Arc::new)) })),
         traceparent: text(),

@@ -9,7 +9,7 @@ use ballast_core::{
         cursor::Cursor,
         deadlines::Deadlines,
         growth::{self, Mount, Progress},
-        health::{self, after},
+        health::after,
         journal::{Change, Journal},
         recreate::{self, Recreation},
         roll::{self, Move, Rules},
@@ -212,12 +212,12 @@ impl Executor<'_> {
         if self.journal.recreations.is_empty() {
             self.before_writing(self.body().replicas).await?;
             let live = set_json(&self.unchanged().await?);
-            let recreation = Recreation::begin(&live, &self.body().manifest(), &self.api.cached_pods(), self.now);
-            if recreation.is_err() && self.change.recovering {
-                let running = Running { set: view::Set::of(&live).into(), pods: self.api.cached_pods() };
-                health::judge(&running, self.change.trial(self.now))?.into_iter().for_each(|it| self.wake_at(it));
-            }
-            self.journal.recreations.insert("db".into(), recreation?);
+            let running = Running { set: view::Set::of(&live).into(), pods: self.api.cached_pods() };
+            let (next, trial) = (self.body().manifest(), self.change.trial(self.now));
+            recreate::judge_blocker(&running, &view::Set::of(&next), trial)?
+                .into_iter()
+                .for_each(|it| self.wake_at(it));
+            self.journal.recreations.insert("db".into(), Recreation::begin(&live, &next, &running.pods, self.now)?);
             self.api.store(Some(self.journal)).await;
         }
         self.run.inspection.known = Some(finish_recreation(self.api, self.journal, true).await?.ok_or_else(moved)?);
