@@ -163,3 +163,19 @@ async fn a_difference_from_before_an_upgrade_is_reported_and_left_to_the_next_re
     case.roll_out(&db.with(config_map("next", "1"))).await;
     assert!(runs_it().await.is_none());
 }
+
+#[tokio::test]
+async fn a_secret_whose_type_cannot_be_changed_is_not_called_ready() {
+    let case = Case::one("secret-type").await;
+    let mut pull = secret("pull", json!({".dockerconfigjson": "{}"}));
+    case.hub.apply(&pull).await;
+    let db = Workload::db().replicas(1).spec("/secrets", json!([{"name": "pull"}]));
+    case.roll_out(&db).await;
+    case.hub.delete("Secret", "pull").await;
+    pull["type"] = "kubernetes.io/dockerconfigjson".into();
+    case.hub.apply(&pull).await;
+    case.apply(&db.image("2")).await;
+    assert_eq!(case.reports("UnsafeChange").await.field, "type");
+    case.member("a").delete("Secret", "pull").await;
+    case.ready("db").await;
+}

@@ -116,3 +116,20 @@ async fn pods_stop_under_the_budgets_of_the_new_revision() {
     case.roll_out(&Workload::db().replicas(2).image("3")).await;
     assert_eq!(witness.timeline().await.assert_safe().of(Change::PodStopped).len(), 6);
 }
+
+#[tokio::test]
+async fn a_network_policy_may_not_leave_the_running_pods_to_one_that_denies_all() {
+    let case = Case::one("policy-moved").await;
+    let policy = |name, selector: Value| object("NetworkPolicy", name, json!({"spec": {"podSelector": selector}}));
+    let db = |chart: &str| {
+        let db = Workload::db().replicas(1).sets(&format!("{LABELS}/chart"), chart);
+        db.with(policy("db", json!({"matchLabels": {"chart": chart}})))
+    };
+    case.roll_out(&db("1")).await;
+    case.roll_out(&db("2")).await;
+    case.member("a").apply(&policy("deny", json!({}))).await;
+    let witness = case.witness().await;
+    case.apply(&db("3")).await;
+    assert_contains(&case.reports("UnsafeChange").await.message, "NetworkPolicy/deny");
+    witness.assert_untouched().await;
+}

@@ -160,7 +160,11 @@ impl Cache {
             self.watch_vital(source(ObjectId::core("Pod", ""), marks::POD_NAME), parse, outgrown, State::track_pods);
 
             // Those that a template makes have no label of Ballast's.
-            let claims = Source { metadata_only: true, ..source(ObjectId::core("PersistentVolumeClaim", ""), "") };
+            let claims = Source {
+                metadata_only: true,
+                period: SUPPORTING_PERIOD,
+                ..source(ObjectId::core("PersistentVolumeClaim", ""), "")
+            };
             let cache = self.clone();
             let parse = move |header: &Header, _: &str| {
                 Ok((header.deletion_timestamp.is_some() || cache.state().set_of_claim(header).is_some()).then_some(()))

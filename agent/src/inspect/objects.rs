@@ -97,9 +97,16 @@ impl Inspector<'_> {
         };
         // A Secret that has all it needs may be anyone's, unless it is to be adopted.
         let adopt = self.must_adopt(&id, live);
+        let wrong_type = secrets::wrong_type(secret, live);
+        if let Some(refusal) = wrong_type.clone().filter(|_| self.is_new_revision()) {
+            return Err(refusal.into());
+        }
         if secrets::pending(secret, Some(live)).is_empty() && adopt != Ok(true) {
             match secrets::stale_metadata(secret, live).filter(|_| adopt.is_ok()) {
-                None => return Ok((id, Part::default())),
+                None => {
+                    let notes = wrong_type.iter().map(|it| format!("{id}: {}", it.message)).collect();
+                    return Ok((id, Part { notes, ..Part::default() }));
+                }
                 // An edit on the hub must not reach every cluster at once, outside the stages.
                 Some(field) if !self.is_new_revision() => {
                     let note = format!("{id}: {field} is not as on the hub; the next revision writes it");

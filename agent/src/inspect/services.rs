@@ -1,9 +1,10 @@
-//! Holding the Services in front of the workload's pods against what will become of those pods.
+//! Holding the Services and NetworkPolicies in front of the workload's pods against what will become of those pods.
 
 use ballast_core::{
     findings::Findings,
     id::ObjectId,
     member::{
+        isolation,
         json::Object,
         services::{Backend, Component, Route, Timing},
         snag::Snag,
@@ -25,6 +26,7 @@ impl Inspector<'_> {
         if self.intent.rollback || !self.namespace_exists {
             return Ok(Vec::new());
         }
+        self.check_network_policies(components).await?;
         // Any Service may select these pods, whoever made it.
         let mut all: Vec<Value> = Vec::new();
         if components.iter().any(Component::loses_something) {
@@ -48,6 +50,25 @@ impl Inspector<'_> {
             Ok::<_, Snag>((route.check(components, &pods)? == Timing::AfterPods).then(|| id(route.live)))
         });
         Ok(try_join_all(checks).await?.into_iter().flatten().collect())
+    }
+
+    async fn check_network_policies(&self, components: &[Component]) -> Result<(), Snag> {
+        let bundle = self.intent.bundle;
+        for manifest in bundle.manifests.iter().filter(|it| it.id().is("networking.k8s.io", "NetworkPolicy")) {
+            let (id, Some(live)) = (manifest.id(), self.live.get(manifest.id())) else { continue };
+            let left_out = isolation::left_out(live, &manifest.value(), components);
+            if left_out.is_empty() {
+                continue;
+            }
+            let mut others: Vec<Value> = self.home.list(&id.api_version, &id.kind, "").await?;
+            for other in &mut others {
+                if let Some(next) = bundle.manifest(&ObjectId::new(&id.api_version, &id.kind, other.name())) {
+                    *other = next.value();
+                }
+            }
+            isolation::check(live, &left_out, &others)?;
+        }
+        Ok(())
     }
 
     async fn selected_by(&self, selector: &Labels) -> Result<Vec<Backend>, Snag> {

@@ -2,7 +2,7 @@
 //!
 //! - What there is: [`view`], [`json`], [`marks`]; and how work stops short: [`snag`].
 //! - Preflight: [`bounds`], [`ownership`], [`desired`], [`configuration`], [`secrets`], [`diff`], [`assess`],
-//!   [`claims`], [`services`], [`strays`], [`needs`], [`providers`], [`quota`], [`disruption`], [`strategy`],
+//!   [`claims`], [`services`], [`isolation`], [`strays`], [`needs`], [`providers`], [`quota`], [`disruption`], [`strategy`],
 //!   [`pod_security`], [`repeats`], [`malformed`].
 //! - Starting and ending a change: [`preflight`], [`permit`], [`approval`], [`journal`]; and reporting on it:
 //!   [`standing`], [`overdue`].
@@ -20,6 +20,7 @@ pub mod diff;
 pub mod disruption;
 pub mod growth;
 pub mod health;
+pub mod isolation;
 pub mod jobs;
 pub mod journal;
 pub mod json;

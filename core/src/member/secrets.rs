@@ -13,6 +13,7 @@ use crate::{
     bundle::{Secret, SecretMetadata, SecretValue},
     id::{ObjectId, WorkloadKey},
     link::Difference,
+    outcome::{Failure, FailureReason},
 };
 
 /// The version of values that no copy on the hub has replaced.
@@ -92,4 +93,11 @@ pub fn snapshot(secret: &Secret, live: &Value) -> Secret {
         metadata: SecretMetadata::default(),
         ..secret.clone()
     }
+}
+
+/// No write can change a Secret's type, and the kubelet ignores a pull Secret of the wrong one.
+pub fn wrong_type(secret: &Secret, live: &Value) -> Option<Failure> {
+    let has = live.text("/type").filter(|has| *has != secret.r#type && secret.r#type != "Opaque")?;
+    let message = format!("it has the type {has}, not {}; delete it in the member, or use another name", secret.r#type);
+    Some(FailureReason::UnsafeChange.because(message).on(ObjectId::core("Secret", &secret.name)).at("type"))
 }

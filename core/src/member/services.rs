@@ -79,6 +79,11 @@ impl Component {
         self.live.as_ref().is_some_and(|(_, old)| !self.next.has(&old.labels) || !old.ports.is_subset(&self.next.ports))
     }
 
+    /// Those of its pod template, now and afterwards, if it exists.
+    pub fn labels(&self) -> Option<(&Labels, &Labels)> {
+        Some((&self.live.as_ref()?.1.labels, &self.next.labels))
+    }
+
     fn may_leave(&self, selector: &Labels) -> bool {
         let Some((_, old)) = &self.live else { return false };
         let is_selected = selector.iter().all(|(key, value)| old.labels.get(key).is_none_or(|it| it == value));
