@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use ballast_core::{
     id::{ObjectId, WorkloadKey},
-    member::{journal::Journal, json::Object, marks, ownership, snag::ApiError, view::Set},
+    member::{interruption::ApiError, journal::Journal, json::Object, labels, ownership, view::Set},
 };
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ use crate::{
 
 /// Gives a note if the object is a set that could not have its own update strategy back.
 pub async fn release(
-    home: Namespace<'_>,
+    namespace: Namespace<'_>,
     workload: &WorkloadKey,
     id: &ObjectId,
     live: &Value,
@@ -25,10 +25,10 @@ pub async fn release(
     if ownership::owner(live).as_ref() != Some(workload) {
         return Ok(None);
     }
-    let stale = id.is_stateful_set() && home.running(Set::of(live)).await?.has_stale_pods();
+    let stale = id.is_stateful_set() && namespace.running(Set::of(live)).await?.has_stale_pods();
     let mut patch = ownership::release(live, workload, stale);
     patch.put("/metadata/resourceVersion", live.at("/metadata/resourceVersion").clone());
-    home.patch(id, &patch, Write::Real).await?;
+    namespace.patch(id, &patch, Write::Real).await?;
     Ok(stale.then(|| format!("{id} stays OnDelete: it has stale pods, which Kubernetes would replace with no gate")))
 }
 
@@ -37,21 +37,21 @@ pub async fn release_all(
     workload: &WorkloadKey,
     objects: &BTreeSet<ObjectId>,
 ) -> Result<Vec<String>, ApiError> {
-    let home = api.namespace(&workload.namespace);
+    let namespace = api.namespace(&workload.namespace);
     let mut notes = Vec::new();
     for id in objects {
-        if let Some(live) = home.get(id).await? {
-            notes.extend(release(home, workload, id, &live).await?);
+        if let Some(live) = namespace.get(id).await? {
+            notes.extend(release(namespace, workload, id, &live).await?);
         }
     }
     Ok(notes)
 }
 
 /// Whether every pod of these sets is Ready, going by the API server: no watch shows a set that was handed back.
-pub async fn are_up(home: Namespace<'_>, sets: Vec<&str>) -> Result<bool, ApiError> {
+pub async fn are_up(namespace: Namespace<'_>, sets: Vec<&str>) -> Result<bool, ApiError> {
     for name in sets {
-        if let Some(live) = home.get(&ObjectId::stateful_set(name)).await?.filter(|live| !live.is_terminating())
-            && !home.running(Set::of(&live)).await?.is_available()
+        if let Some(live) = namespace.get(&ObjectId::stateful_set(name)).await?.filter(|live| !live.is_terminating())
+            && !namespace.running(Set::of(&live)).await?.is_available()
         {
             return Ok(false);
         }
@@ -66,7 +66,7 @@ async fn stand_ins(client: kube::Client, store: &Store, only: Option<&WorkloadKe
         None if store.has_damaged_journals() => {
             let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("apps", "v1", "StatefulSet"));
             let everywhere = kube::Api::<DynamicObject>::all_with(client, &kind);
-            let sets = everywhere.list_metadata(&ListParams::default().labels(marks::WORKLOAD)).await?;
+            let sets = everywhere.list_metadata(&ListParams::default().labels(labels::WORKLOAD)).await?;
             sets.iter().filter_map(|set| ownership::owner(&json!({"metadata": set.metadata}))).collect()
         }
         None => BTreeSet::new(),
@@ -91,21 +91,22 @@ pub async fn eject(client: kube::Client, agent_namespace: &str, only: Option<&Wo
         if only.is_some_and(|only| *only != workload) {
             continue;
         }
-        let home = api.namespace(&workload.namespace);
+        let namespace = api.namespace(&workload.namespace);
         for recreation in recreations.values() {
-            match home.get(&recreation.id()).await? {
+            match namespace.get(&recreation.id()).await? {
                 Some(live) if live.is_terminating() => {
                     bail!("{} is being recreated; try again once it is gone", recreation.id())
                 }
                 Some(_) => {}
-                None => drop(home.apply_new(&recreation.id(), recreation.previous.clone(), Write::Real).await?),
+                None => drop(namespace.apply_new(&recreation.id(), recreation.previous.clone(), Write::Real).await?),
             }
         }
         for (pod, drain) in &drains {
-            home.label(pod, &drain.uid, &drain.labels).await?;
+            namespace.label(pod, &drain.uid, &drain.labels).await?;
         }
-        let labelled =
-            home.list::<Value>("apps/v1", "StatefulSet", &format!("{}={}", marks::WORKLOAD, workload.name)).await?;
+        let labelled = namespace
+            .list::<Value>("apps/v1", "StatefulSet", &format!("{}={}", labels::WORKLOAD, workload.name))
+            .await?;
         inventory.extend(labelled.iter().map(|set| ObjectId::stateful_set(set.name())));
         let mut notes = release_all(&api, &workload, &inventory).await?;
         if !stored.is_saved() {

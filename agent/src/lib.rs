@@ -22,9 +22,9 @@ use std::{pin::pin, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use ballast_core::member::{
-    bounds::Bounds,
+    agent_limits::AgentLimits,
+    interruption::Interruption,
     journal::{self, Journal},
-    snag::Snag,
 };
 use ballast_telemetry::{Readiness, Telemetry};
 use clap::Parser;
@@ -52,7 +52,7 @@ struct Agent {
     api: Api,
     cache: Arc<Cache>,
     store: Store,
-    bounds: Bounds,
+    limits: AgentLimits,
     targets: Targets,
     metrics: Metrics,
     inspections: Semaphore,
@@ -64,9 +64,9 @@ struct Agent {
 
 impl Agent {
     /// Sees that the cache has the pods of every set in the journal.
-    async fn follow(&self, journal: &Journal) -> Result<(), Snag> {
+    async fn track_inventory(&self, journal: &Journal) -> Result<(), Interruption> {
         self.cache.keep_inventory(&journal.workload, &journal.inventory);
-        self.cache.follow(&journal.workload.namespace, journal.sets()).await
+        self.cache.track_sets(&journal.workload.namespace, journal.sets()).await
     }
 
     /// Has the cache let go of what no inspection, journal or assignment names any more.
@@ -106,7 +106,7 @@ async fn serve(options: Options) -> Result<()> {
         cache: Cache::new(api.clone(), &options.namespaces),
         store: Store::new(api.clone(), &options.namespace),
         api,
-        bounds: options.bounds(),
+        limits: options.limits(),
         targets: Targets::default(),
         metrics,
         inspections: Semaphore::new(CONCURRENT_INSPECTIONS),
@@ -130,7 +130,7 @@ async fn work(agent: &Arc<Agent>, options: &Options, readiness: Readiness) -> Re
     let journals = agent.store.journals().await?;
     // Before the first list, so that it need not be made again.
     for journal in &journals {
-        agent.follow(&journal.value).await.map_err(|snag| anyhow!(snag.as_wait()))?;
+        agent.track_inventory(&journal.value).await.map_err(|interruption| anyhow!(interruption.as_wait()))?;
     }
     agent.cache.start().await;
     // What was begun is finished or rolled back whether or not the hub can be reached.

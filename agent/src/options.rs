@@ -1,4 +1,4 @@
-use ballast_core::member::bounds::Bounds;
+use ballast_core::member::agent_limits::AgentLimits;
 
 /// Carries out a Ballast hub's plans in this cluster
 #[derive(clap::Parser)]
@@ -41,8 +41,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub(crate) fn bounds(&self) -> Bounds {
-        Bounds {
+    pub(crate) fn limits(&self) -> AgentLimits {
+        AgentLimits {
             own_namespace: self.namespace.clone(),
             namespaces: self.namespaces.clone(),
             allow_rbac: self.allow_rbac,

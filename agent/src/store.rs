@@ -14,9 +14,9 @@ use ballast_core::{
     id::{Digest, ObjectId, WorkloadKey},
     member::{
         desired,
+        interruption::{ApiError, Interruption},
         journal::Journal,
         json::Object,
-        snag::{ApiError, Snag},
         view::binding,
     },
     outcome::{Failure, FailureReason, WaitReason},
@@ -30,7 +30,7 @@ use crate::cluster::{Api, Namespace, Propagation, Write, backoff};
 
 pub struct Store {
     api: Api,
-    namespace: String,
+    own_namespace: String,
     /// The Secrets of the journals that could not be read.
     damaged: Mutex<HashSet<String>>,
 }
@@ -68,11 +68,11 @@ impl Record for Journal {
 
 impl Store {
     pub fn new(api: Api, namespace: &str) -> Self {
-        Self { api, namespace: namespace.into(), damaged: Mutex::default() }
+        Self { api, own_namespace: namespace.into(), damaged: Mutex::default() }
     }
 
-    fn home(&self) -> Namespace<'_> {
-        self.api.namespace(&self.namespace)
+    fn namespace(&self) -> Namespace<'_> {
+        self.api.namespace(&self.own_namespace)
     }
 
     fn damaged(&self) -> MutexGuard<'_, HashSet<String>> {
@@ -81,13 +81,13 @@ impl Store {
 
     async fn secrets(&self, kind: &str) -> Result<Vec<Value>> {
         let selector = format!("{RECORD_LABEL}={kind}");
-        Ok(until_answered(|| self.home().list("v1", "Secret", &selector)).await?)
+        Ok(until_answered(|| self.namespace().list("v1", "Secret", &selector)).await?)
     }
 
     /// Reads the record that begins in this Secret. The inner error is a damaged one.
     async fn open<T: Record>(&self, first: Value) -> Result<Result<Stored<T>>, Failure> {
         let (ids, version) = (parts_of(&first), Some(binding(&first).version));
-        let parts = until_answered(|| try_join_all(ids.iter().map(|id| self.home().get(id)))).await?;
+        let parts = until_answered(|| try_join_all(ids.iter().map(|id| self.namespace().get(id)))).await?;
         let packed = Packed { first, parts: parts.into_iter().flatten().collect() };
         Ok(packed.decode().map(|value| Stored { value, version, parts: ids }))
     }
@@ -127,13 +127,13 @@ impl Store {
     }
 
     /// Waits until a damaged journal has been put back or deleted.
-    pub async fn recover(&self, stored: &mut Stored<Journal>) -> Result<(), Snag> {
+    pub async fn recover(&self, stored: &mut Stored<Journal>) -> Result<(), Interruption> {
         let id = ObjectId::core("Secret", &stored.value.secret_name());
         let wait = |error: anyhow::Error| {
-            let message = format!("{error:#}; delete it from {}, and the agent goes by what runs", self.namespace);
+            let message = format!("{error:#}; delete it from {}, and the agent goes by what runs", self.own_namespace);
             WaitReason::JournalLost.because(message).on(&id).with_backoff()
         };
-        if let Some(secret) = self.home().get(&id).await.map_err(|error| wait(error.into()))? {
+        if let Some(secret) = self.namespace().get(&id).await.map_err(|error| wait(error.into()))? {
             *stored = self.open(secret).await?.map_err(wait)?;
         }
         self.damaged().remove(&id.name);
@@ -142,7 +142,7 @@ impl Store {
 
     pub async fn journal(&self, workload: &WorkloadKey) -> Result<Journal> {
         let blank = Journal::new(workload.clone());
-        let secret = self.home().get(&ObjectId::core("Secret", &blank.secret_name())).await?;
+        let secret = self.namespace().get(&ObjectId::core("Secret", &blank.secret_name())).await?;
         match secret {
             Some(secret) => Ok(self.open(secret).await??.value),
             None => Ok(blank),
@@ -151,8 +151,8 @@ impl Store {
 
     /// Replaces the record, by compare-and-swap. It does not return until it knows whether the write landed.
     ///
-    /// If someone else has written meanwhile, `stored` becomes what they wrote and the result is [`Snag::Moved`].
-    pub async fn save<T: Record>(&self, stored: &mut Stored<T>, value: T) -> Result<(), Snag> {
+    /// If someone else has written meanwhile, `stored` becomes what they wrote and the result is [`Interruption::Conflict`].
+    pub async fn save<T: Record>(&self, stored: &mut Stored<T>, value: T) -> Result<(), Interruption> {
         let id = ObjectId::core("Secret", &value.secret_name());
         let Packed { first: mut secret, parts } = encode(&value).map_err(|error| unusable(&id, &error))?;
         for part in &parts {
@@ -165,24 +165,24 @@ impl Store {
         let replaced = stored.parts.clone();
         let result = self.swap(stored, value, &mut secret).await;
         // After any other error, the record may be either.
-        if matches!(result, Ok(()) | Err(Snag::Moved(_))) {
+        if matches!(result, Ok(()) | Err(Interruption::Conflict(_))) {
             self.discard(replaced.into_iter().chain(parts_of(&secret)).filter(|id| !stored.parts.contains(id))).await;
         }
         result
     }
 
-    async fn swap<T: Record>(&self, stored: &mut Stored<T>, value: T, secret: &mut Value) -> Result<(), Snag> {
+    async fn swap<T: Record>(&self, stored: &mut Stored<T>, value: T, secret: &mut Value) -> Result<(), Interruption> {
         let id = ObjectId::core("Secret", secret.name());
         loop {
             secret.put("/metadata/resourceVersion", stored.version.clone());
             let written = until_answered(|| async {
                 let reply = match stored.version {
-                    Some(_) => self.home().patch(&id, secret, Write::Real).await,
+                    Some(_) => self.namespace().patch(&id, secret, Write::Real).await,
                     None => self.create(&id, secret).await,
                 };
                 match reply {
                     Err(error) if error.is_conflict() || error.is_not_found() => {
-                        Ok((false, self.home().get(&id).await?))
+                        Ok((false, self.namespace().get(&id).await?))
                     }
                     reply => Ok((true, Some(reply?))),
                 }
@@ -205,7 +205,7 @@ impl Store {
                     *stored = found;
                     if !untouched || ours {
                         // Ours landed and its reply was lost; or theirs did.
-                        return if ours { Ok(()) } else { Err(Snag::Moved(id)) };
+                        return if ours { Ok(()) } else { Err(Interruption::Conflict(id)) };
                     }
                 }
             }
@@ -223,26 +223,30 @@ impl Store {
 
     /// Gives what it deleted.
     async fn delete(&self, id: &ObjectId) -> Result<Option<Value>, ApiError> {
-        let secret = self.home().get(id).await?;
+        let secret = self.namespace().get(id).await?;
         if let Some(secret) = &secret {
-            self.home().delete(id, (&binding(secret).uid, None), Propagation::Background, Write::Real).await?;
+            self.namespace().delete(id, (&binding(secret).uid, None), Propagation::Background, Write::Real).await?;
         }
         Ok(secret)
     }
 
     /// Saves an edit of the record, unless it changes nothing.
-    pub async fn edit<T: Record + Clone>(&self, stored: &mut Stored<T>, edit: impl FnOnce(&mut T)) -> Result<(), Snag> {
+    pub async fn edit<T: Record + Clone>(
+        &self,
+        stored: &mut Stored<T>,
+        edit: impl FnOnce(&mut T),
+    ) -> Result<(), Interruption> {
         let mut value = stored.value.clone();
         edit(&mut value);
         if value == stored.value { Ok(()) } else { self.save(stored, value).await }
     }
 
     async fn create(&self, id: &ObjectId, secret: &Value) -> Result<Value, ApiError> {
-        match self.home().create(id, secret, Write::Real).await {
+        match self.namespace().create(id, secret, Write::Real).await {
             Err(error) if error.is_not_found() => {
-                let namespace = ObjectId::core("Namespace", &self.namespace);
-                self.home().create(&namespace, &desired::namespace(&self.namespace), Write::Real).await?;
-                self.home().create(id, secret, Write::Real).await
+                let namespace = ObjectId::core("Namespace", &self.own_namespace);
+                self.namespace().create(&namespace, &desired::namespace(&self.own_namespace), Write::Real).await?;
+                self.namespace().create(id, secret, Write::Real).await
             }
             reply => reply,
         }
@@ -265,10 +269,10 @@ where
 {
     let mut delays = backoff(Duration::from_millis(50), Duration::from_secs(5));
     loop {
-        match request().await.map_err(Snag::from) {
+        match request().await.map_err(Interruption::from) {
             Ok(value) => return Ok(value),
-            Err(Snag::Fail(failure)) => return Err(failure),
-            Err(snag) => tracing::warn!(?snag, "cannot reach the agent's store; trying again"),
+            Err(Interruption::Fail(failure)) => return Err(failure),
+            Err(interruption) => tracing::warn!(?interruption, "cannot reach the agent's store; trying again"),
         }
         tokio::time::sleep(delays.next().unwrap_or_default()).await;
     }

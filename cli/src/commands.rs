@@ -6,9 +6,9 @@ mod demo;
 mod history;
 mod join;
 mod plan;
+mod rollback_notice;
 mod secrets;
 mod status;
-mod undone;
 mod wait;
 mod wrap;
 

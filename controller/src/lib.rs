@@ -4,7 +4,7 @@
 //! - `api` and `watch` talk to the hub's API server. `lease` elects a leader, and `ledger` fences the others.
 //! - `mirror` keeps a standby ready to lead, and `label` sends agents to the replica that does.
 //! - `leader` is one term of office: a single task that owns the fleet's state. `hub` is the handle to it.
-//! - `server` listens, with the certificates of `authority`; `clients` checks callers' own, and `lobby` their number.
+//! - `server` listens, with the certificates of `authority`; `clients` checks callers' own, and `limiter` their number.
 //! - `link` serves the agents, `operator` the CLI.
 
 mod api;
@@ -16,8 +16,8 @@ mod label;
 mod leader;
 mod lease;
 mod ledger;
+mod limiter;
 mod link;
-mod lobby;
 mod metrics;
 mod mirror;
 mod operator;

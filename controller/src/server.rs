@@ -13,9 +13,8 @@ use tower::ServiceExt;
 
 use crate::{
     hub::Hub,
-    link,
-    lobby::{Connection, Lobby},
-    operator,
+    limiter::{Connection, ConnectionLimiter},
+    link, operator,
 };
 
 /// A whole fleet dials at once when its leader changes.
@@ -38,7 +37,7 @@ fn routes(hub: &Hub) -> Routes {
 
 /// Each connection uses the CA as it is then, and has a task of its own so that a slow one holds up no other.
 pub async fn serve(listener: TcpListener, hub: Hub) -> Infallible {
-    let (routes, lobby) = (routes(&hub), Arc::new(Lobby::default()));
+    let (routes, limiter) = (routes(&hub), Arc::new(ConnectionLimiter::default()));
     loop {
         let (tcp, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -48,7 +47,7 @@ pub async fn serve(listener: TcpListener, hub: Hub) -> Infallible {
                 continue;
             }
         };
-        let connection = lobby.admit().await;
+        let connection = limiter.admit().await;
         let (tls, routes) = (TlsAcceptor::from(hub.authority().tls.clone()), routes.clone());
         tokio::spawn(async move {
             let ended = connection.evicted.run_until_cancelled(converse(tcp, tls, routes, &connection)).await;

@@ -121,7 +121,7 @@ pub enum Hold {
     /// Failed and being rolled back, or left as it failed. It may take the newest revision at once.
     Degraded,
     /// Its journal was lost, perhaps in mid-change. It counts as degraded.
-    Interrupted,
+    JournalLost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

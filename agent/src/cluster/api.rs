@@ -9,10 +9,10 @@ use ballast_core::{
     id::{ObjectId, Uid},
     lenient,
     member::{
+        interruption::ApiError,
         json::Object,
-        marks,
-        snag::ApiError,
-        view::{Pod, Pods, Running, Set},
+        labels,
+        view::{Pod, Pods, Set, SetWithPods},
     },
     selector::Labels,
 };
@@ -23,7 +23,7 @@ use serde_json::{Value, json, value::RawValue};
 use tokio::sync::Semaphore;
 
 use super::{
-    census::{self, Census},
+    pod_versions::{self, PodVersions},
     throttle::Throttle,
     transport::{Call, JSON},
 };
@@ -31,7 +31,7 @@ use super::{
 /// Each request in flight costs a connection.
 const CONCURRENT_REQUESTS: usize = 8;
 const PAGE: &str = "200";
-const CENSUS_PAGE: &str = "1000";
+const POD_VERSIONS_PAGE: &str = "1000";
 
 #[derive(Clone)]
 pub struct Api {
@@ -236,15 +236,15 @@ impl Namespace<'_> {
     }
 
     /// Counts the same pods as [`Self::pods`] gives. None if a proxy on the way has answered in JSON.
-    pub async fn census(self, labels: &Labels) -> Result<Option<Census>, ApiError> {
+    pub async fn pod_versions(self, labels: &Labels) -> Result<Option<PodVersions>, ApiError> {
         let (path, selector) = (self.collection(&ObjectId::core("Pod", "")).await?, pod_selector(labels));
-        let (mut census, mut next) = (Census::default(), String::new());
+        let (mut pod_versions, mut next) = (PodVersions::default(), String::new());
         loop {
-            let query = [("labelSelector", &*selector), ("limit", CENSUS_PAGE), ("continue", &next)];
-            let call = Call { query: &query, accept: census::ACCEPT, ..Call::get(path.clone(), "Pod".into()) };
+            let query = [("labelSelector", &*selector), ("limit", POD_VERSIONS_PAGE), ("continue", &next)];
+            let call = Call { query: &query, accept: pod_versions::ACCEPT, ..Call::get(path.clone(), "Pod".into()) };
             let _turn = self.api.requests.acquire().await;
-            match census.add_page(&call.fetch(self.api).await?) {
-                Some(token) if token.is_empty() => return Ok(Some(census)),
+            match pod_versions.add_page(&call.fetch(self.api).await?) {
+                Some(token) if token.is_empty() => return Ok(Some(pod_versions)),
                 Some(token) => next = token,
                 None => return Ok(None),
             }
@@ -252,9 +252,9 @@ impl Namespace<'_> {
     }
 
     /// The set with its pods as they are at this moment.
-    pub async fn running(self, set: Set) -> Result<Running, ApiError> {
+    pub async fn running(self, set: Set) -> Result<SetWithPods, ApiError> {
         let pods = self.pods(&set.selector.match_labels).await?.remove(&set.name).unwrap_or_default();
-        Ok(Running { set: set.into(), pods })
+        Ok(SetWithPods { set: set.into(), pods })
     }
 
     async fn write(self, call: Call<'_>, manager: &str, write: Write) -> Result<Value, ApiError> {
@@ -265,7 +265,7 @@ impl Namespace<'_> {
 
     pub async fn create(self, id: &ObjectId, object: &Value, write: Write) -> Result<Value, ApiError> {
         let call = Call::get(self.collection(id).await?, id.to_string());
-        self.write(Call { method: Method::POST, body: Some((JSON, object)), ..call }, marks::MANAGER, write).await
+        self.write(Call { method: Method::POST, body: Some((JSON, object)), ..call }, labels::MANAGER, write).await
     }
 
     /// Server-side apply. A `uid` and `resourceVersion` in the object are preconditions.
@@ -279,21 +279,21 @@ impl Namespace<'_> {
     pub async fn apply_new(self, id: &ObjectId, mut object: Value, write: Write) -> Result<Value, ApiError> {
         // A create ignores the version, and no stored object has this one.
         object.put("/metadata/resourceVersion", "1");
-        self.apply(id, &object, marks::MANAGER, write).await
+        self.apply(id, &object, labels::MANAGER, write).await
     }
 
     /// A merge patch. A `uid` and `resourceVersion` in it are preconditions.
     pub async fn patch(self, id: &ObjectId, patch: &Value, write: Write) -> Result<Value, ApiError> {
         let call = Call::get(self.path(id).await?, id.to_string());
         let body = Some(("application/merge-patch+json", patch));
-        self.write(Call { method: Method::PATCH, body, ..call }, marks::KEEPER, write).await
+        self.write(Call { method: Method::PATCH, body, ..call }, labels::KEEPER, write).await
     }
 
     /// A merge patch of the object's status.
     pub async fn patch_status(self, id: &ObjectId, patch: &Value) -> Result<Value, ApiError> {
         let call = Call::get(format!("{}/status", self.path(id).await?), id.to_string());
         let body = Some(("application/merge-patch+json", patch));
-        self.write(Call { method: Method::PATCH, body, ..call }, marks::KEEPER, Write::Real).await
+        self.write(Call { method: Method::PATCH, body, ..call }, labels::KEEPER, Write::Real).await
     }
 
     /// Deletes this very object, and with a version only if it has not changed. One that is gone already is deleted.
@@ -323,7 +323,7 @@ impl Namespace<'_> {
         });
         let call = Call::get(format!("{}/eviction", self.path(&pod.id()).await?), pod.id().to_string());
         let reply =
-            self.write(Call { method: Method::POST, body: Some((JSON, &eviction)), ..call }, marks::MANAGER, write);
+            self.write(Call { method: Method::POST, body: Some((JSON, &eviction)), ..call }, labels::MANAGER, write);
         absent_as_none(reply.await).map(drop)
     }
 
@@ -340,7 +340,7 @@ impl Namespace<'_> {
 
 fn pod_selector(labels: &Labels) -> String {
     let terms = labels.iter().map(|(key, value)| format!("{key}={value}"));
-    terms.chain([marks::POD_NAME.into()]).collect::<Vec<_>>().join(",")
+    terms.chain([labels::POD_NAME.into()]).collect::<Vec<_>>().join(",")
 }
 
 fn delete_options(uid: &Uid, write: Write) -> Value {

@@ -14,10 +14,10 @@ use ballast_core::{
     id::{Digest, ObjectId, WorkloadKey},
     lenient,
     member::{
+        interruption::Interruption,
         json::Object,
-        marks, ownership,
-        snag::Snag,
-        view::{Pod, Pods, Running, Set, binding},
+        labels, ownership,
+        view::{Pod, Pods, Set, SetWithPods, binding},
     },
     outcome::WaitReason,
     selector::Labels,
@@ -42,20 +42,20 @@ const SUPPORTING_PERIOD: Duration = Duration::from_mins(5);
 
 /// Wakes one target.
 #[derive(Default)]
-pub struct Bell {
-    pub rung: Notify,
+pub struct Notifier {
+    pub wake: Notify,
     /// An object of the workload has changed in more than its status.
-    moved: AtomicBool,
+    changed: AtomicBool,
 }
 
-impl Bell {
-    pub fn take_moved(&self) -> bool {
-        self.moved.swap(false, Ordering::Relaxed)
+impl Notifier {
+    pub fn take_changed(&self) -> bool {
+        self.changed.swap(false, Ordering::Relaxed)
     }
 
-    fn ring(&self, moved: bool) {
-        self.moved.fetch_or(moved, Ordering::Relaxed);
-        self.rung.notify_one();
+    fn notify(&self, changed: bool) {
+        self.changed.fetch_or(changed, Ordering::Relaxed);
+        self.wake.notify_one();
     }
 }
 
@@ -84,7 +84,7 @@ struct State {
     interests: Vec<Weak<Interest>>,
     /// In what each workload's journal lists.
     inventories: HashMap<WorkloadKey, Arc<Interest>>,
-    bells: HashMap<WorkloadKey, Arc<Bell>>,
+    notifiers: HashMap<WorkloadKey, Arc<Notifier>>,
 }
 
 struct Owned {
@@ -141,9 +141,9 @@ impl Cache {
                 metadata_only: false,
                 period: VITAL_PERIOD,
             };
-            let sets = source(ObjectId::stateful_set(""), marks::WORKLOAD);
+            let sets = source(ObjectId::stateful_set(""), labels::WORKLOAD);
             self.watch_vital(sets, Owned::parse, pending::<()>, |state, scope, event| {
-                track(&mut state.sets, &state.bells, scope, event);
+                track(&mut state.sets, &state.notifiers, scope, event);
             });
 
             let cache = self.clone();
@@ -157,7 +157,7 @@ impl Cache {
                 let is_watched = move |namespace: &String| scope.as_ref().is_none_or(|scope| scope == namespace);
                 async move { lacking.wait_for(|namespaces| namespaces.iter().any(&is_watched)).await.is_ok() }
             };
-            self.watch_vital(source(ObjectId::core("Pod", ""), marks::POD_NAME), parse, outgrown, State::track_pods);
+            self.watch_vital(source(ObjectId::core("Pod", ""), labels::POD_NAME), parse, outgrown, State::track_pods);
 
             // Those that a template makes have no label of Ballast's.
             let claims = Source {
@@ -182,7 +182,7 @@ impl Cache {
         track: fn(&mut State, Option<&str>, Event<T>),
     ) {
         let (cache, scope, mut current) = (self.clone(), source.namespace.clone(), false);
-        tokio::spawn(source.follow(self.api.clone(), parse, outgrown, move |event| {
+        tokio::spawn(source.run(self.api.clone(), parse, outgrown, move |event| {
             let (was_current, state) = (current, &mut *cache.state());
             let listed = matches!(event, Event::Listed(_));
             current = listed || (current && !matches!(event, Event::Lost));
@@ -192,7 +192,7 @@ impl Cache {
             }
             if current != was_current {
                 cache.blind.send_modify(|blind| *blind = if current { *blind - 1 } else { *blind + 1 });
-                state.bells.values().for_each(|bell| bell.ring(false));
+                state.notifiers.values().for_each(|notifier| notifier.notify(false));
             }
         }));
     }
@@ -207,14 +207,14 @@ impl Cache {
             let source = Source {
                 kind: of.clone(),
                 namespace: scope.clone(),
-                selector: marks::WORKLOAD,
+                selector: labels::WORKLOAD,
                 metadata_only: true,
                 period: SUPPORTING_PERIOD,
             };
             let (cache, mut objects) = (self.clone(), HashMap::new());
             let parse = if of.is("apps", "Deployment") { Owned::parse_with_status } else { Owned::parse };
-            watches.spawn(source.follow(self.api.clone(), parse, pending::<()>, move |event| {
-                track(&mut objects, &cache.state().bells, scope.as_deref(), event);
+            watches.spawn(source.run(self.api.clone(), parse, pending::<()>, move |event| {
+                track(&mut objects, &cache.state().notifiers, scope.as_deref(), event);
             }));
         }
         self.state().kinds.insert(kind_of(of), watches);
@@ -248,7 +248,7 @@ impl Cache {
             interest.objects.iter().for_each(|object| needed.add(&interest.namespace, object));
         }
         for ((namespace, name), set) in &state.sets {
-            if set.workload.as_ref().is_some_and(|workload| state.bells.contains_key(workload)) {
+            if set.workload.as_ref().is_some_and(|workload| state.notifiers.contains_key(workload)) {
                 needed.add(namespace, &ObjectId::stateful_set(name));
             }
         }
@@ -266,7 +266,11 @@ impl Cache {
     }
 
     /// Keeps the pods of these sets for as long as there is an interest in them, and returns once they are known.
-    pub async fn follow<'a>(&self, namespace: &str, sets: impl IntoIterator<Item = &'a str>) -> Result<(), Snag> {
+    pub async fn track_sets<'a>(
+        &self,
+        namespace: &str,
+        sets: impl IntoIterator<Item = &'a str>,
+    ) -> Result<(), Interruption> {
         {
             let pods = &mut self.state().pods;
             if sets.into_iter().filter(|set| !pods.follow(namespace, set)).count() == 0 {
@@ -280,12 +284,12 @@ impl Cache {
         listed.await.map(drop).map_err(unlisted)
     }
 
-    pub fn bell(&self, workload: &WorkloadKey) -> Arc<Bell> {
-        self.state().bells.entry(workload.clone()).or_default().clone()
+    pub fn notifier(&self, workload: &WorkloadKey) -> Arc<Notifier> {
+        self.state().notifiers.entry(workload.clone()).or_default().clone()
     }
 
     pub fn forget(&self, workload: &WorkloadKey) {
-        self.state().bells.remove(workload);
+        self.state().notifiers.remove(workload);
         self.state().inventories.remove(workload);
         self.interest_ended.notify_one();
     }
@@ -296,10 +300,10 @@ impl Cache {
     }
 
     /// The set of this name, if it is the workload's and is followed.
-    pub fn running(&self, workload: &WorkloadKey, name: &str) -> Option<Running> {
+    pub fn running(&self, workload: &WorkloadKey, name: &str) -> Option<SetWithPods> {
         let (state, place) = (self.state(), (workload.namespace.to_string(), name.into()));
         let set = state.sets.get(&place).filter(|it| it.workload.as_ref() == Some(workload))?.set.clone()?;
-        Some(Running { set, pods: state.pods.pods(&workload.namespace, name)?.clone() })
+        Some(SetWithPods { set, pods: state.pods.pods(&workload.namespace, name)?.clone() })
     }
 
     pub fn is_claim_being_deleted(&self, namespace: &str, name: &str) -> bool {
@@ -326,7 +330,7 @@ impl State {
             Event::Listing => self.pods.begin_list(scope),
             Event::Listed(pods) => {
                 self.pods.end_list(scope, pods.into_iter().map(|(header, pod)| (header.namespace, pod)));
-                self.bells.values().for_each(|bell| bell.ring(false));
+                self.notifiers.values().for_each(|notifier| notifier.notify(false));
             }
             Event::Changed(header, pod) => self.track_pod(header, pod, true),
             Event::Deleted(header, pod) => self.track_pod(header, pod, false),
@@ -346,7 +350,7 @@ impl State {
         };
         for (header, ()) in claims {
             if let Some(set) = self.set_of_claim(&header) {
-                ring(&self.bells, set, true);
+                notify(&self.notifiers, set, true);
             }
             if exist && header.deletion_timestamp.is_some() {
                 self.claims_being_deleted.insert((header.namespace, header.name));
@@ -367,21 +371,21 @@ impl State {
 
     fn track_pod(&mut self, header: Header, pod: Pod, exists: bool) {
         if let Some(owned) = pod.place().and_then(|(set, _)| self.sets.get(&(header.namespace.clone(), set.into()))) {
-            ring(&self.bells, owned, false);
+            notify(&self.notifiers, owned, false);
         }
         self.pods.track(&header.namespace, pod, exists);
     }
 }
 
-fn ring(bells: &HashMap<WorkloadKey, Arc<Bell>>, object: &Owned, moved: bool) {
-    if let Some(bell) = object.workload.as_ref().and_then(|workload| bells.get(workload)) {
-        bell.ring(moved);
+fn notify(notifiers: &HashMap<WorkloadKey, Arc<Notifier>>, object: &Owned, changed: bool) {
+    if let Some(notifier) = object.workload.as_ref().and_then(|workload| notifiers.get(workload)) {
+        notifier.notify(changed);
     }
 }
 
 fn track(
     objects: &mut HashMap<Place, Owned>,
-    bells: &HashMap<WorkloadKey, Arc<Bell>>,
+    notifiers: &HashMap<WorkloadKey, Arc<Notifier>>,
     scope: Option<&str>,
     event: Event<Owned>,
 ) {
@@ -398,8 +402,8 @@ fn track(
     for (header, object) in present {
         let place = (header.namespace, header.name);
         let before = objects.remove(&place).or_else(|| gone.remove(&place));
-        ring(bells, &object, before.is_none_or(|before| before.fingerprint != object.fingerprint));
+        notify(notifiers, &object, before.is_none_or(|before| before.fingerprint != object.fingerprint));
         objects.insert(place, object);
     }
-    gone.values().for_each(|object| ring(bells, object, true));
+    gone.values().for_each(|object| notify(notifiers, object, true));
 }

@@ -2,9 +2,9 @@
 
 mod api;
 mod cache;
-mod census;
 mod followed;
 mod interest;
+mod pod_versions;
 mod throttle;
 mod transport;
 mod watch;
@@ -14,9 +14,9 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 pub use api::{Api, Namespace, Propagation, Write};
-pub use cache::{Bell, Cache};
-pub use census::Census;
+pub use cache::{Cache, Notifier};
 pub use interest::{Interest, Needed};
+pub use pod_versions::PodVersions;
 
 /// Endless, jittered delays that double up to `longest`.
 pub fn backoff(shortest: Duration, longest: Duration) -> ExponentialBackoff {

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ballast_core::member::snag::ApiError;
+use ballast_core::member::interruption::ApiError;
 use http::{HeaderMap, Method, header::RETRY_AFTER};
 
 /// So that one mistaken answer cannot use up a step's deadline.
@@ -41,7 +41,7 @@ mod tests {
         atomic::{AtomicUsize, Ordering},
     };
 
-    use ballast_core::{member::snag::Snag, outcome::WaitReason};
+    use ballast_core::{member::interruption::Interruption, outcome::WaitReason};
     use serde_json::{Value, json};
 
     use super::*;
@@ -59,7 +59,7 @@ mod tests {
         (Api::new(kube::Client::new(server, "default")), requests)
     }
 
-    async fn ask(api: &Api, path: &str) -> Snag {
+    async fn ask(api: &Api, path: &str) -> Interruption {
         api.send::<Value>(Call::get(path.into(), "Pod/db-0".into())).await.unwrap_err().into()
     }
 
@@ -67,7 +67,7 @@ mod tests {
     async fn a_request_is_not_sent_again_before_the_server_says() {
         let (api, requests) = refusing("Too many requests, please try again later.".into());
         for (path, sent) in [("/a", 1), ("/a", 1), ("/b", 2)] {
-            assert!(matches!(ask(&api, path).await, Snag::Transient(_)));
+            assert!(matches!(ask(&api, path).await, Interruption::Transient(_)));
             assert_eq!(requests.load(Ordering::Relaxed), sent);
         }
         tokio::time::sleep(Duration::from_secs(1)).await;

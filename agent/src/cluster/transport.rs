@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ballast_core::member::{
+    interruption::{ApiCause, ApiError},
     malformed,
-    snag::{ApiCause, ApiError},
 };
 use http::{HeaderMap, Method, Request, header};
 use hyper::body::Bytes;

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ballast_core::{id::ObjectId, member::snag::ApiError};
+use ballast_core::{id::ObjectId, member::interruption::ApiError};
 use futures::{AsyncBufReadExt, TryStreamExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -59,7 +59,7 @@ impl<T, F: Fn(&Header, &str) -> serde_json::Result<Option<T>>> Parse<T> for F {}
 
 impl Source {
     /// Runs for ever. It lists again whenever a future from `outgrown` ends.
-    pub async fn follow<T, F: Future>(
+    pub async fn run<T, F: Future>(
         self,
         api: Api,
         parse: impl Parse<T>,

@@ -4,11 +4,10 @@ use ballast_core::{
     findings::Purpose,
     id::ObjectId,
     member::{
-        bounds::holds_data,
+        agent_limits::holds_data,
+        interruption::{ApiError, Interruption},
         json::Object,
-        marks, ownership, repeats,
-        snag::{ApiError, Snag},
-        strays,
+        labels, ownership, repeats, strays,
     },
 };
 use serde_json::Value;
@@ -24,11 +23,11 @@ pub struct Takeover {
 }
 
 impl Inspector<'_> {
-    pub(super) fn must_adopt(&self, id: &ObjectId, live: &Value) -> Result<bool, Snag> {
+    pub(super) fn must_adopt(&self, id: &ObjectId, live: &Value) -> Result<bool, Interruption> {
         Ok(ownership::must_adopt(id, live, self.workload, self.request.policy.adopt)?)
     }
 
-    pub(super) fn takeover(&self, id: &ObjectId, object: &Value, live: &Value) -> Result<Takeover, Snag> {
+    pub(super) fn takeover(&self, id: &ObjectId, object: &Value, live: &Value) -> Result<Takeover, Interruption> {
         let adopt = self.must_adopt(id, live)? || (ownership::has_embedding_program(live) && self.is_new_revision());
         let held = match (adopt, ownership::owner(live)) {
             (true, None) => repeats::fields_to_hold(live),
@@ -52,14 +51,14 @@ impl Inspector<'_> {
         live: &Value,
         adopt: bool,
     ) -> Result<Value, ApiError> {
-        match self.home.apply(id, object, marks::MANAGER, Write::DryRun).await {
+        match self.namespace.apply(id, object, labels::MANAGER, Write::DryRun).await {
             Err(error) if adopt && error.code == 422 => {
-                self.home.patch(id, &ownership::trial_of_adoption(object, live), Write::DryRun).await
+                self.namespace.patch(id, &ownership::trial_of_adoption(object, live), Write::DryRun).await
             }
             // An edit by hand makes such mixtures too, such as two ports of one name.
             Err(error) if error.code == 422 && self.exacting && strays::without(id, live).is_some() => {
                 let patch = ownership::trial_of_adoption(object, &strays::taken_over(id, live));
-                self.home.patch(id, &patch, Write::DryRun).await
+                self.namespace.patch(id, &patch, Write::DryRun).await
             }
             reply => reply,
         }
@@ -70,8 +69,8 @@ impl Inspector<'_> {
         let sets = self.intent.bundle.manifests.iter().map(|it| it.id()).filter(|id| id.is_stateful_set());
         let missing = ownership::missing_handover(live, sets.filter_map(|id| self.live.get(id)));
         let added = missing.filter(|_| self.is_new_revision());
-        object.annotate(marks::HANDOVER, added.or(live.annotation(marks::HANDOVER)));
-        let note = format!("{id}: `helm uninstall` would delete it; the next revision marks it {}", marks::HANDOVER);
+        object.annotate(labels::HANDOVER, added.or(live.annotation(labels::HANDOVER)));
+        let note = format!("{id}: `helm uninstall` would delete it; the next revision marks it {}", labels::HANDOVER);
         (missing.is_some() && added.is_none() && holds_data(id)).then_some(note)
     }
 }

@@ -11,9 +11,9 @@ use ballast_core::{
         claims::{self, Claims, TEMPLATES},
         diff::REQUESTED_SIZE,
         growth::needs_request,
+        interruption::Interruption,
         json::Object,
         needs,
-        snag::Snag,
         view::{Pod, Set, binding},
     },
     plan::risks,
@@ -30,19 +30,19 @@ const MOST_READ_BY_NAME: usize = 16;
 
 impl Inspector<'_> {
     /// Those that the sets' templates have made, or would. They are read once, and only if some set asks.
-    pub(super) async fn claims(&self) -> Result<&Claims, Snag> {
+    pub(super) async fn claims(&self) -> Result<&Claims, Interruption> {
         self.claims.get_or_try_init(|| self.read_claims()).await
     }
 
-    async fn read_claims(&self) -> Result<Claims, Snag> {
+    async fn read_claims(&self) -> Result<Claims, Interruption> {
         let stems = if self.namespace_exists { self.claim_stems() } else { Vec::new() };
         if stems.iter().map(|(_, ordinals)| ordinals.len()).sum::<usize>() <= MOST_READ_BY_NAME {
             let names =
                 stems.iter().flat_map(|(stem, ordinals)| ordinals.clone().map(move |it| format!("{stem}-{it}")));
-            return Ok(self.home.claims(names.collect()).await?);
+            return Ok(self.namespace.claims(names.collect()).await?);
         }
         let stems: HashSet<&str> = stems.iter().map(|(stem, _)| stem.as_str()).collect();
-        let all: Vec<Box<RawValue>> = self.home.list("v1", "PersistentVolumeClaim", "").await?;
+        let all: Vec<Box<RawValue>> = self.namespace.list("v1", "PersistentVolumeClaim", "").await?;
         let claims = all.into_iter().filter_map(|text| Value::deserialize(&*text).ok());
         let ours = claims.filter(|claim| Pod::place_of(claim.name()).is_some_and(|(stem, _)| stems.contains(stem)));
         let slim = |mut claim: Value| {
@@ -69,7 +69,12 @@ impl Inspector<'_> {
     }
 
     /// Gives the claims that were only to catch up with their template, and cannot. Any other is a refusal.
-    pub(super) async fn try_growth(&self, live: &Value, next: &Value, growth: &[Growth]) -> Result<Vec<String>, Snag> {
+    pub(super) async fn try_growth(
+        &self,
+        live: &Value,
+        next: &Value,
+        growth: &[Growth],
+    ) -> Result<Vec<String>, Interruption> {
         let claims = self.claims().await?;
         let tries = growth.iter().map(async |growth| {
             if !growth.size.parse().is_ok_and(|size| needs_request(&claims[&growth.claim], size)) {
@@ -78,8 +83,8 @@ impl Inspector<'_> {
             let mut patch = json!({});
             patch.put(REQUESTED_SIZE, growth.size.as_str());
             let id = ObjectId::core("PersistentVolumeClaim", &growth.claim);
-            match self.home.patch(&id, &patch, Write::DryRun).await.map_err(Snag::from) {
-                Err(Snag::Fail(_)) if !grows_with_its_template(live, next, &growth.claim) => Ok(Some(id.name)),
+            match self.namespace.patch(&id, &patch, Write::DryRun).await.map_err(Interruption::from) {
+                Err(Interruption::Fail(_)) if !grows_with_its_template(live, next, &growth.claim) => Ok(Some(id.name)),
                 result => result.map(|_| None),
             }
         });
@@ -87,7 +92,7 @@ impl Inspector<'_> {
     }
 
     /// Older API servers accept any claim template, and only the claims made from it are refused.
-    pub(super) async fn try_new_claims(&self, next: &Value) -> Result<(), Snag> {
+    pub(super) async fn try_new_claims(&self, next: &Value) -> Result<(), Interruption> {
         let (set, existing) = (Set::of(next), self.claims().await?);
         for template in next.items(TEMPLATES) {
             let mut names = set.ordinals.clone().map(|ordinal| set.claim(template.name(), ordinal));
@@ -101,19 +106,19 @@ impl Inspector<'_> {
         Ok(())
     }
 
-    pub(super) async fn at_risk(&self, findings: &Findings) -> Result<Approval, Snag> {
+    pub(super) async fn at_risk(&self, findings: &Findings) -> Result<Approval, Interruption> {
         let risks = risks(findings, self.request.policy);
-        let claims = self.home.claims(risks.iter().flat_map(|risk| risk.claims.clone()).collect()).await?;
+        let claims = self.namespace.claims(risks.iter().flat_map(|risk| risk.claims.clone()).collect()).await?;
         Ok(Approval { risks, claims: claims.into_iter().map(|(name, claim)| (name, binding(&claim).uid)).collect() })
     }
 
     /// The claims that a dropped set or Deployment names itself, if a new one takes its place and uses others.
-    pub(super) async fn claims_of_replaced(&self, findings: &Findings) -> Result<Vec<String>, Snag> {
+    pub(super) async fn claims_of_replaced(&self, findings: &Findings) -> Result<Vec<String>, Interruption> {
         let adds_pods = findings.sets.iter().any(|set| set.change == SetChange::Create)
             || findings.objects.iter().any(|it| it.live.is_none() && it.object.group() == "apps");
         let dropped = findings.dropped.iter().filter(|it| adds_pods && it.object.group() == "apps");
         let mut names = Vec::new();
-        for live in join_all(dropped.map(|it| self.home.get(&it.object))).await {
+        for live in join_all(dropped.map(|it| self.namespace.get(&it.object))).await {
             names.extend(live?.iter().flat_map(claims::plain).map(String::from));
         }
         if !names.is_empty() {

@@ -6,12 +6,12 @@ use ballast_core::{
     findings::Dropped,
     id::ObjectId,
     member::{
+        agent_limits::holds_data,
         assess::WHEN_DELETED,
-        bounds::holds_data,
+        interruption::Interruption,
         journal,
         json::Object,
         needs, ownership,
-        snag::Snag,
         view::{Set, binding},
     },
 };
@@ -21,7 +21,7 @@ use serde_json::Value;
 use super::Inspector;
 
 impl Inspector<'_> {
-    pub(super) async fn dropped(&self) -> Result<Vec<Dropped>, Snag> {
+    pub(super) async fn dropped(&self) -> Result<Vec<Dropped>, Interruption> {
         let listed: Vec<ObjectId> = journal::objects(self.intent.bundle).collect();
         let listed: HashSet<_> = listed.iter().map(ObjectId::identity).collect();
         let had: BTreeSet<ObjectId> =
@@ -36,13 +36,13 @@ impl Inspector<'_> {
         Ok(try_join_all(dropped).await?.into_iter().flatten().collect())
     }
 
-    async fn drop_one(&self, needed: bool, object: ObjectId) -> Result<Option<Dropped>, Snag> {
-        let live = self.home.get(&object).await?;
+    async fn drop_one(&self, needed: bool, object: ObjectId) -> Result<Option<Dropped>, Interruption> {
+        let live = self.namespace.get(&object).await?;
         let Some(live) = live.filter(|live| ownership::owner(live).as_ref() == Some(self.workload)) else {
             return Ok(None);
         };
         let set = object.is_stateful_set().then(|| Set::of(&live));
-        if let Some(wait) = set.as_ref().and_then(Set::hold) {
+        if let Some(wait) = set.as_ref().and_then(Set::user_stop) {
             return Err(wait.with_backoff());
         }
         let kept = ownership::is_kept_by_manifest(&live);
@@ -50,7 +50,7 @@ impl Inspector<'_> {
         let mut claims: BTreeSet<String> = set.iter().flat_map(|set| set.claims(set.ordinals.clone())).collect();
         if deletes_claims {
             // Those of an earlier scale-down go too.
-            let all: Vec<Value> = self.home.list("v1", "PersistentVolumeClaim", "").await?;
+            let all: Vec<Value> = self.namespace.list("v1", "PersistentVolumeClaim", "").await?;
             let owned = |claim: &&Value| {
                 claim.items("/metadata/ownerReferences").iter().any(|it| it["uid"] == live["metadata"]["uid"])
             };

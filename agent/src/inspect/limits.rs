@@ -5,10 +5,10 @@ use ballast_core::{
     id::ObjectId,
     member::{
         disruption::{self, Group},
+        interruption::Interruption,
         json::Object,
-        marks, needs,
+        labels, needs,
         quota::{Demand, Usage},
-        snag::Snag,
         view::{Pod, Set},
     },
     plan::removes_early,
@@ -25,13 +25,17 @@ fn is_budget(id: &ObjectId) -> bool {
 
 impl Inspector<'_> {
     /// Judges by the budgets that will exist while pods stop. Gives those that must be written only afterwards.
-    pub(super) async fn check_budgets(&self, groups: &[Group], findings: &Findings) -> Result<Vec<ObjectId>, Snag> {
+    pub(super) async fn check_budgets(
+        &self,
+        groups: &[Group],
+        findings: &Findings,
+    ) -> Result<Vec<ObjectId>, Interruption> {
         let written = || findings.objects.iter().filter(|it| is_budget(&it.object));
         let stops_pods = !self.request.policy.ignore_disruption_budgets && groups.iter().any(Group::stops_pods);
         if !stops_pods {
             return Ok(Vec::new());
         }
-        let mut budgets: Vec<Value> = self.home.list("policy/v1", "PodDisruptionBudget", "").await?;
+        let mut budgets: Vec<Value> = self.namespace.list("policy/v1", "PodDisruptionBudget", "").await?;
         for dropped in findings.dropped.iter().map(|it| &it.object).filter(|id| is_budget(id)) {
             if removes_early(findings, self.request.policy, dropped) {
                 budgets.retain(|budget| budget.name() != dropped.name);
@@ -57,15 +61,15 @@ impl Inspector<'_> {
         mut demand: Demand,
         owners: &[(ObjectId, Value)],
         findings: &Findings,
-    ) -> Result<(), Snag> {
+    ) -> Result<(), Interruption> {
         let finding = |id: &ObjectId| findings.sets.iter().find(|set| id.is_stateful_set() && set.name == id.name);
         let sets: Vec<_> = owners.iter().filter_map(|(id, next)| Some((finding(id)?, next))).collect();
         if (demand.is_empty() && sets.is_empty()) || !self.namespace_exists || self.intent.rollback {
             return Ok(());
         }
-        let quotas: Vec<Value> = self.home.list("v1", "ResourceQuota", "").await?;
+        let quotas: Vec<Value> = self.namespace.list("v1", "ResourceQuota", "").await?;
         if !quotas.is_empty() && !sets.is_empty() {
-            let pods: Vec<Usage> = self.home.list("v1", "Pod", marks::POD_NAME).await?;
+            let pods: Vec<Usage> = self.namespace.list("v1", "Pod", labels::POD_NAME).await?;
             for part in try_join_all(sets.into_iter().map(|(set, next)| self.demand_of(set, next, &pods))).await? {
                 demand.merge(part);
             }
@@ -74,7 +78,7 @@ impl Inspector<'_> {
     }
 
     /// Goes by pods and not by templates, since admission adds to what a pod takes.
-    async fn demand_of(&self, finding: &SetFinding, next: &Value, all: &[Usage]) -> Result<Demand, Snag> {
+    async fn demand_of(&self, finding: &SetFinding, next: &Value, all: &[Usage]) -> Result<Demand, Interruption> {
         let set = Set::of(next);
         let ordinal = |pod: &Usage| Pod::place_of(&pod.name).filter(|(name, _)| *name == set.name).map(|(_, it)| it);
         let staying: Vec<Usage> =
@@ -87,7 +91,7 @@ impl Inspector<'_> {
         // Under a name that is free, or the reply would not show what admission made of it.
         let unused = all.iter().filter_map(ordinal).map(|it| it.saturating_add(1)).fold(set.ordinals.start, u32::max);
         let sample = needs::sample_pod_at(next, unused);
-        match self.home.create(&ObjectId::core("Pod", sample.name()), &sample, Write::DryRun).await {
+        match self.namespace.create(&ObjectId::core("Pod", sample.name()), &sample, Write::DryRun).await {
             Ok(admitted) => new = Usage::of(&admitted),
             Err(error) if (400..500).contains(&error.code) && error.code != 429 => new.correct(&error.message),
             Err(error) => return Err(error.into()),

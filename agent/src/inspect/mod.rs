@@ -3,6 +3,7 @@
 mod adoption;
 mod claims;
 mod dropped;
+mod hooks;
 mod limits;
 mod objects;
 mod part;
@@ -27,11 +28,11 @@ use ballast_core::{
         claims::Claims,
         configuration::Configuration,
         desired::{self, Intent},
+        interruption::Interruption,
         jobs,
         journal::{self, Journal},
         json::Object,
-        marks, secrets,
-        snag::Snag,
+        labels, secrets,
         view::{Pods, binding},
     },
     outcome::{FailureReason, Wait, WaitReason},
@@ -49,7 +50,6 @@ use self::{
 use crate::{
     Agent,
     cluster::{Interest, Namespace},
-    run::may_run_hooks,
 };
 
 #[derive(Clone, Copy)]
@@ -136,22 +136,22 @@ struct Inspector<'a> {
     agent: &'a Agent,
     request: Request<'a>,
     workload: &'a WorkloadKey,
-    home: Namespace<'a>,
+    namespace: Namespace<'a>,
     namespace_exists: bool,
     /// Whether stray fields and small claims are to be put right, and not only reported.
     exacting: bool,
     intent: Intent<'a>,
     live: &'a HashMap<ObjectId, Value>,
     /// What a rollback could not read, and why.
-    unreadable: HashMap<ObjectId, Snag>,
+    unreadable: HashMap<ObjectId, Interruption>,
     orphans: HashMap<String, Pods>,
     claims: OnceCell<Claims>,
 }
 
-pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, Snag> {
+pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, Interruption> {
     let workload = &request.journal.workload;
-    agent.bounds.admit_namespace(&workload.namespace)?;
-    let home = agent.api.namespace(&workload.namespace);
+    agent.limits.admit_namespace(&workload.namespace)?;
+    let namespace = agent.api.namespace(&workload.namespace);
     let (mut bundle, rollback) = match request.aim {
         Aim::Run(bundle) => (bundle.clone(), false),
         Aim::RollBackTo(bundle) => (bundle.clone(), true),
@@ -162,25 +162,26 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     // Before its turn, so that workloads which are adopted together share one list.
     let labelled = agent.cache.sets_of(workload);
     let sets: Vec<&str> = journal::set_names(&bundle).chain(labelled.iter().map(|id| id.name.as_str())).collect();
-    agent.cache.follow(&workload.namespace, sets).await?;
+    agent.cache.track_sets(&workload.namespace, sets).await?;
     let _turn = agent.inspections.acquire().await;
 
     let (mut live, mut unreadable) = (HashMap::new(), HashMap::new());
     let manifests = bundle.manifests.len();
-    let reads =
-        journal::objects(&bundle).enumerate().map(async |(at, id)| (read(agent, home, &id, at < manifests).await, id));
+    let reads = journal::objects(&bundle)
+        .enumerate()
+        .map(async |(at, id)| (read(agent, namespace, &id, at < manifests).await, id));
     for (reply, id) in join_all(reads).await {
         match reply {
             Ok(object) => live.extend(object.map(|object| (id, object))),
-            Err(snag) if rollback && !id.is_stateful_set() => drop(unreadable.insert(id, snag)),
-            Err(snag) => return Err(snag),
+            Err(interruption) if rollback && !id.is_stateful_set() => drop(unreadable.insert(id, interruption)),
+            Err(interruption) => return Err(interruption),
         }
     }
     let namespace_exists = live.keys().any(ObjectId::is_stateful_set) || namespace_exists(agent, workload).await?;
     let live_sets = || journal::set_names(&bundle).filter_map(|name| live.get(&ObjectId::stateful_set(name)));
     let adopting = request.journal.is_blank() && live_sets().next().is_some();
     // A hub that has lost its history names no restart. That must not undo the last one, which would be another.
-    let restarted = live_sets().find_map(|set| set.annotation(marks::RESTARTED));
+    let restarted = live_sets().find_map(|set| set.annotation(labels::RESTARTED));
     if let (None, Some(restarted), false) = (&bundle.restart, restarted, rollback) {
         Arc::make_mut(&mut bundle).restart = Some(restarted.into());
     }
@@ -188,13 +189,13 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     let last_good = request.journal.last_good.as_ref().map(|good| &*good.bundle);
     let (configuration, running) = (&Configuration::of(&bundle, &live), &Configuration::running(&found, last_good));
     let intent = Intent { workload, bundle: &bundle, configuration, running, rollback };
-    let orphans = if namespace_exists { sets::orphans(home, &bundle, &live).await? } else { HashMap::new() };
+    let orphans = if namespace_exists { sets::orphans(namespace, &bundle, &live).await? } else { HashMap::new() };
     let is_new = request.journal.last_good.as_ref().is_none_or(|good| good.digest != bundle.digest());
     let inspector = Inspector {
         agent,
         request,
         workload,
-        home,
+        namespace,
         namespace_exists,
         exacting: is_new || request.journal.is_exact(),
         intent,
@@ -207,9 +208,9 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     Ok(Inspection { bundle: bundle.clone(), found, _interest: Some(interest), ..inspection })
 }
 
-async fn namespace_exists(agent: &Agent, workload: &WorkloadKey) -> Result<bool, Snag> {
+async fn namespace_exists(agent: &Agent, workload: &WorkloadKey) -> Result<bool, Interruption> {
     // An agent that is confined to namespaces has no right to look at them, or to make one.
-    if !agent.bounds.namespaces.is_empty() {
+    if !agent.limits.namespaces.is_empty() {
         return Ok(true);
     }
     let id = ObjectId::core("Namespace", &workload.namespace);
@@ -219,12 +220,17 @@ async fn namespace_exists(agent: &Agent, workload: &WorkloadKey) -> Result<bool,
     }
 }
 
-fn terminating(id: &ObjectId) -> Snag {
+fn terminating(id: &ObjectId) -> Interruption {
     WaitReason::Terminating.because("it is being deleted").on(id).with_backoff()
 }
 
 /// The object, if it exists. `is_manifest` tells it from one of the workload's Secrets.
-async fn read(agent: &Agent, home: Namespace<'_>, id: &ObjectId, is_manifest: bool) -> Result<Option<Value>, Snag> {
+async fn read(
+    agent: &Agent,
+    namespace: Namespace<'_>,
+    id: &ObjectId,
+    is_manifest: bool,
+) -> Result<Option<Value>, Interruption> {
     let kind = agent.api.kind(id).await.map_err(|error| match id.group() {
         _ if !error.is_not_found() => error.into(),
         // A custom kind may be installed later. A built-in one is misspelt.
@@ -232,9 +238,9 @@ async fn read(agent: &Agent, home: Namespace<'_>, id: &ObjectId, is_manifest: bo
         _ => FailureReason::InvalidSpec.because(error.message).on(id).at("kind").into(),
     })?;
     if is_manifest {
-        agent.bounds.admit(id, kind.namespaced)?;
+        agent.limits.admit(id, kind.namespaced)?;
     }
-    let live = home.get(id).await?;
+    let live = namespace.get(id).await?;
     agent.cache.watch_kind(id, kind.namespaced);
     match live {
         Some(live) if live.is_terminating() && !id.is("batch", "Job") => Err(terminating(id)),
@@ -243,7 +249,7 @@ async fn read(agent: &Agent, home: Namespace<'_>, id: &ObjectId, is_manifest: bo
 }
 
 /// The live Secrets and ConfigMaps, and the other live objects that the journal does not know.
-fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, journal: &Journal) -> Result<Bundle, Snag> {
+fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, journal: &Journal) -> Result<Bundle, Interruption> {
     let wanted = |id: &ObjectId| (!journal.inventory.contains(id) && !id.is("batch", "Job")) || id.is("", "ConfigMap");
     let manifests = bundle.manifests.iter().filter(|it| wanted(it.id())).filter_map(|manifest| {
         let mut object = desired::snapshot(live.get(manifest.id())?);
@@ -260,7 +266,7 @@ fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, journal: &Journal) ->
 
 impl Inspector<'_> {
     /// Looks at each object, and then at what they come to together.
-    async fn inspect(&self, adopting: bool) -> Result<Inspection, Snag> {
+    async fn inspect(&self, adopting: bool) -> Result<Inspection, Interruption> {
         self.check_pod_security().await?;
         let is_starting = matches!(self.request.aim, Aim::Run(_)) && !self.has_begun();
         if is_starting {
@@ -298,7 +304,7 @@ impl Inspector<'_> {
         let proven = inspection.doubts.iter().filter(|(_, doubts)| !doubts.unproven);
         inspection.proven = proven.map(|(id, _)| (id.clone(), Instant::now())).collect();
         if is_starting && findings.first_change().is_some() {
-            may_run_hooks(&self.agent.api, &self.workload.namespace, &self.request.policy.hooks).await?;
+            hooks::may_run_hooks(&self.agent.api, &self.workload.namespace, &self.request.policy.hooks).await?;
             self.check_prerequisites().await?;
         }
 
@@ -330,8 +336,8 @@ impl Inspector<'_> {
         }
     }
 
-    /// In the order listed, and so is the snag that is reported if there are several.
-    async fn parts(&self, adopting: bool) -> Result<Vec<(ObjectId, Part)>, Snag> {
+    /// In the order listed, and so is the interruption that is reported if there are several.
+    async fn parts(&self, adopting: bool) -> Result<Vec<(ObjectId, Part)>, Interruption> {
         let bundle = self.intent.bundle;
         let last_good = self.request.journal.last_good.as_ref();
         let Request { attempt, returns_to, .. } = self.request;
@@ -356,23 +362,28 @@ impl Inspector<'_> {
             let part = self.or_leave(&id, async { Ok(self.secret(secret).await?.1) }).await?;
             Ok((id, part))
         });
-        let (namespace, secrets, manifests) = futures::join!(self.namespace(), join_all(secrets), join_all(manifests));
+        let (namespace, secrets, manifests) =
+            futures::join!(self.new_namespace(), join_all(secrets), join_all(manifests));
         refusals_first(namespace.transpose().into_iter().chain(secrets).chain(manifests))
     }
 
     /// A rollback's job is to bring the pods back. It leaves any other object that it cannot put back, and names it.
-    async fn or_leave(&self, id: &ObjectId, look: impl Future<Output = Result<Part, Snag>>) -> Result<Part, Snag> {
+    async fn or_leave(
+        &self,
+        id: &ObjectId,
+        look: impl Future<Output = Result<Part, Interruption>>,
+    ) -> Result<Part, Interruption> {
         let result = match self.unreadable.get(id) {
-            Some(snag) => Err(snag.clone()),
+            Some(interruption) => Err(interruption.clone()),
             None => look.await,
         };
-        match result.as_ref().err().filter(|_| self.intent.rollback).and_then(Snag::as_left) {
+        match result.as_ref().err().filter(|_| self.intent.rollback).and_then(Interruption::as_left) {
             Some(left) => Ok(Part { left: Some(left), ..Part::default() }),
             None => result,
         }
     }
 
-    async fn check_prerequisites(&self) -> Result<(), Snag> {
+    async fn check_prerequisites(&self) -> Result<(), Interruption> {
         for prerequisite in &self.request.policy.requires {
             let missing = |message: &str| WaitReason::DependencyMissing.because(message);
             match prerequisite {
@@ -383,7 +394,7 @@ impl Inspector<'_> {
                             .with_backoff());
                     }
                 }
-                Prerequisite::Object { object, condition } => match (self.home.get(object).await?, condition) {
+                Prerequisite::Object { object, condition } => match (self.namespace.get(object).await?, condition) {
                     (None, _) => return Err(missing("it does not exist").on(object).with_backoff()),
                     (Some(live), Some(condition)) if live.condition(condition).is_none() => {
                         return Err(missing(&format!("its condition {condition} is not True"))
@@ -399,8 +410,8 @@ impl Inspector<'_> {
 }
 
 /// Nobody should wait for a change that will be refused.
-fn refusals_first<T>(results: impl IntoIterator<Item = Result<T, Snag>>) -> Result<Vec<T>, Snag> {
+fn refusals_first<T>(results: impl IntoIterator<Item = Result<T, Interruption>>) -> Result<Vec<T>, Interruption> {
     let mut results: Vec<_> = results.into_iter().collect();
-    results.sort_by_key(|result| !matches!(result, Err(Snag::Fail(_))));
+    results.sort_by_key(|result| !matches!(result, Err(Interruption::Fail(_))));
     results.into_iter().collect()
 }

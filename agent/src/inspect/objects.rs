@@ -8,11 +8,11 @@ use ballast_core::{
         claims,
         diff::{differences, requested_size},
         disruption::Group,
+        interruption::{ApiError, Interruption},
         jobs,
         json::Object,
-        marks, secrets,
+        labels, secrets,
         services::{self, Component},
-        snag::{ApiError, Snag},
         strategy,
         view::binding,
     },
@@ -36,7 +36,7 @@ impl Inspector<'_> {
         id: &ObjectId,
         object: &Value,
         replaces: bool,
-    ) -> Result<Option<Value>, Snag> {
+    ) -> Result<Option<Value>, Interruption> {
         self.try_new(id, replaces, async |place| place.create(id, object, Write::DryRun).await).await
     }
 
@@ -46,7 +46,7 @@ impl Inspector<'_> {
         id: &ObjectId,
         object: &Value,
         replaces: bool,
-    ) -> Result<Option<Value>, Snag> {
+    ) -> Result<Option<Value>, Interruption> {
         let attempt = async |place: Namespace<'_>| match place.apply_new(id, object.clone(), Write::DryRun).await {
             // An apply meets an object of that name before validation, and a create only after.
             Err(error) if error.is_conflict() => place.create(id, object, Write::DryRun).await,
@@ -60,9 +60,9 @@ impl Inspector<'_> {
         id: &ObjectId,
         replaces: bool,
         attempt: impl AsyncFnOnce(Namespace<'_>) -> Result<Value, ApiError>,
-    ) -> Result<Option<Value>, Snag> {
+    ) -> Result<Option<Value>, Interruption> {
         let elsewhere = !self.namespace_exists && self.agent.api.kind(id).await?.namespaced;
-        match attempt(if elsewhere { self.agent.api.namespace(STAND_IN) } else { self.home }).await {
+        match attempt(if elsewhere { self.agent.api.namespace(STAND_IN) } else { self.namespace }).await {
             Ok(stored) => Ok(Some(stored)),
             Err(error) if error.lacks_namespace() => {
                 let wait = WaitReason::DependencyMissing.because("an agent that is confined to namespaces makes none");
@@ -78,7 +78,7 @@ impl Inspector<'_> {
         }
     }
 
-    pub(super) async fn namespace(&self) -> Result<Option<(ObjectId, Part)>, Snag> {
+    pub(super) async fn new_namespace(&self) -> Result<Option<(ObjectId, Part)>, Interruption> {
         if self.namespace_exists || self.intent.bundle.manifests.is_empty() {
             return Ok(None);
         }
@@ -87,7 +87,7 @@ impl Inspector<'_> {
         Ok(Some((id.clone(), Part { body: Some(Manifest::new(&object)?), ..changed(id, None, false) })))
     }
 
-    pub(super) async fn secret(&self, secret: &Secret) -> Result<(ObjectId, Part), Snag> {
+    pub(super) async fn secret(&self, secret: &Secret) -> Result<(ObjectId, Part), Interruption> {
         let id = ObjectId::core("Secret", &secret.name);
         let live = self.live.get(&id);
         let object = secrets::desired(secret, live, self.workload);
@@ -116,11 +116,11 @@ impl Inspector<'_> {
             }
         }
         let adopt = adopt?;
-        self.home.patch(&id, &object, Write::DryRun).await?;
+        self.namespace.patch(&id, &object, Write::DryRun).await?;
         Ok((id.clone(), Part { differences: secrets::differences(secret, live), ..changed(id, Some(live), adopt) }))
     }
 
-    pub(super) async fn object(&self, manifest: &Manifest) -> Result<Part, Snag> {
+    pub(super) async fn object(&self, manifest: &Manifest) -> Result<Part, Interruption> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
         let mut object = self.desired(manifest, live);
         let mut part = match live {
@@ -138,7 +138,7 @@ impl Inspector<'_> {
         Ok(part)
     }
 
-    async fn try_update_object(&self, id: &ObjectId, live: &Value, object: &mut Value) -> Result<Part, Snag> {
+    async fn try_update_object(&self, id: &ObjectId, live: &Value, object: &mut Value) -> Result<Part, Interruption> {
         let notes = self.guard_handover(id, object, live).into_iter().collect();
         let Takeover { adopt, partial } = self.takeover(id, object, live)?;
         if let Some(partial) = partial {
@@ -196,10 +196,10 @@ impl Inspector<'_> {
     }
 
     /// A Job of the change under way is a step in hand. A newer revision would delete it, or run another beside it.
-    pub(super) async fn check_no_job_runs(&self) -> Result<(), Snag> {
+    pub(super) async fn check_no_job_runs(&self) -> Result<(), Interruption> {
         let manifests = self.request.journal.active().into_iter().flat_map(|change| &change.bundle.manifests);
         for id in manifests.map(|it| it.id()).filter(|id| id.is("batch", "Job")) {
-            if self.home.get(id).await?.is_some_and(|job| jobs::is_running(&job)) {
+            if self.namespace.get(id).await?.is_some_and(|job| jobs::is_running(&job)) {
                 let wait = WaitReason::Progressing.because("the last revision's Job is being finished");
                 return Err(wait.on(id).with_backoff());
             }
@@ -207,7 +207,7 @@ impl Inspector<'_> {
         Ok(())
     }
 
-    pub(super) async fn job(&self, manifest: &Manifest, last_good: Option<&Bundle>) -> Result<Part, Snag> {
+    pub(super) async fn job(&self, manifest: &Manifest, last_good: Option<&Bundle>) -> Result<Part, Interruption> {
         let (id, journal, attempt) = (manifest.id(), self.request.journal, self.request.attempt);
         let done = journal
             .change
@@ -220,7 +220,7 @@ impl Inspector<'_> {
         let live = self.live.get(id);
         live.map(|live| self.must_adopt(id, live)).transpose()?;
         let mut object = self.desired(manifest, None);
-        object.annotate(marks::RUN, Digest::of_json(attempt).to_string());
+        object.annotate(labels::RUN, Digest::of_json(attempt).to_string());
         self.try_apply_new(id, &object, live.is_some()).await?;
         if finding.early || (finding.before && !jobs::is_deleted_after(&object, true)) {
             let labels = object.labels("/spec/template/metadata/labels");

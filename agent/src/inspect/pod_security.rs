@@ -3,7 +3,7 @@
 use ballast_core::{
     bundle::Manifest,
     id::ObjectId,
-    member::{desired, json::Object, pod_security, snag::Snag},
+    member::{desired, interruption::Interruption, json::Object, pod_security},
     outcome::FailureReason,
 };
 use serde_json::Value;
@@ -22,8 +22,8 @@ impl Inspector<'_> {
     }
 
     /// Makes a request only when there is something to refuse.
-    pub(super) async fn check_pod_security(&self) -> Result<(), Snag> {
-        if self.agent.bounds.allow_privileged || self.intent.rollback {
+    pub(super) async fn check_pod_security(&self) -> Result<(), Interruption> {
+        if self.agent.limits.allow_privileged || self.intent.rollback {
             return Ok(());
         }
         let journal = self.request.journal;
@@ -35,11 +35,11 @@ impl Inspector<'_> {
             pod_security::check(manifest, live, &admitted, &self.intent.bundle.keep_live)
         });
         let Err(refusal) = verdict else { return Ok(()) };
-        let namespace = self.namespace_named(&self.workload.namespace).await?;
-        if namespace.is_some_and(|it| pod_security::allows_privileged(&it)) { Ok(()) } else { Err(refusal.into()) }
+        let found = self.namespace_named(&self.workload.namespace).await?;
+        if found.is_some_and(|it| pod_security::allows_privileged(&it)) { Ok(()) } else { Err(refusal.into()) }
     }
 
-    async fn namespace_named(&self, name: &str) -> Result<Option<Value>, Snag> {
+    async fn namespace_named(&self, name: &str) -> Result<Option<Value>, Interruption> {
         match self.agent.api.namespace("").get(&ObjectId::core("Namespace", name)).await {
             // A confined agent's Role may not reach it.
             Err(error) if error.code == 403 => Ok(None),
@@ -48,14 +48,14 @@ impl Inspector<'_> {
     }
 
     /// Gives the namespace to make, once it has passed a dry run.
-    pub(super) async fn try_namespace(&self, id: &ObjectId) -> Result<Value, Snag> {
+    pub(super) async fn try_namespace(&self, id: &ObjectId) -> Result<Value, Interruption> {
         let plain = desired::namespace(&id.name);
-        if !self.agent.bounds.allow_privileged && self.default_is_not_stricter().await? {
+        if !self.agent.limits.allow_privileged && self.default_is_not_stricter().await? {
             let mut labelled = plain.clone();
             pod_security::enforce_baseline(&mut labelled);
             match self.try_create(id, &labelled, false).await {
                 // Setting a level may take a right of its own, as it does under Rancher.
-                Err(Snag::Fail(refusal)) if refusal.reason == FailureReason::AdmissionDenied => {}
+                Err(Interruption::Fail(refusal)) if refusal.reason == FailureReason::AdmissionDenied => {}
                 tried => return tried.map(|_| labelled),
             }
         }
@@ -63,15 +63,15 @@ impl Inspector<'_> {
     }
 
     /// A label replaces the cluster's default level. No API shows that default, but a namespace without a label has it.
-    async fn default_is_not_stricter(&self) -> Result<bool, Snag> {
+    async fn default_is_not_stricter(&self) -> Result<bool, Interruption> {
         if self.namespace_named(STAND_IN).await?.is_none_or(|it| it.label(pod_security::ENFORCE).is_some()) {
             return Ok(false);
         }
         let (id, pod) = (ObjectId::core("Pod", ""), pod_security::ordinary_pod());
-        match self.agent.api.namespace(STAND_IN).create(&id, &pod, Write::DryRun).await.map_err(Snag::from) {
+        match self.agent.api.namespace(STAND_IN).create(&id, &pod, Write::DryRun).await.map_err(Interruption::from) {
             Ok(_) => Ok(true),
-            Err(Snag::Fail(_)) => Ok(false),
-            Err(snag) => Err(snag),
+            Err(Interruption::Fail(_)) => Ok(false),
+            Err(interruption) => Err(interruption),
         }
     }
 }

@@ -6,10 +6,10 @@ use ballast_core::{
     findings::Findings,
     id::ObjectId,
     member::{
+        interruption::Interruption,
         json::Object,
         needs::{self, Use},
         providers::{Providers, Supply},
-        snag::Snag,
     },
     outcome::{Failure, FailureReason, WaitReason},
 };
@@ -28,10 +28,15 @@ const ADMITTED_WITH: [(&str, &str); 4] = [
 ];
 
 /// Judges the pods of `owner` by the cluster as it is now.
-pub async fn can_start(home: Namespace<'_>, id: &ObjectId, owner: &Value, doubts: Option<&Doubts>) -> Result<(), Snag> {
+pub async fn can_start(
+    namespace: Namespace<'_>,
+    id: &ObjectId,
+    owner: &Value,
+    doubts: Option<&Doubts>,
+) -> Result<(), Interruption> {
     let pod = needs::sample_pod(owner);
     let admitted = async {
-        match home.create(&ObjectId::core("Pod", pod.name()), &pod, Write::DryRun).await {
+        match namespace.create(&ObjectId::core("Pod", pod.name()), &pod, Write::DryRun).await {
             Err(error) if !error.passes_dry_run(true) => Err(blame(id, error.into())),
             _ => Ok(()),
         }
@@ -39,15 +44,20 @@ pub async fn can_start(home: Namespace<'_>, id: &ObjectId, owner: &Value, doubts
     let mut uses = needs::uses(owner);
     uses.retain(|object, _| !doubts.is_some_and(|doubts| doubts.excused.contains(object)));
     let (admitted, present) =
-        futures::join!(admitted, join_all(uses.iter().map(|(object, usage)| require(home, object, usage, id))));
+        futures::join!(admitted, join_all(uses.iter().map(|(object, usage)| require(namespace, object, usage, id))));
     refusals_first([admitted].into_iter().chain(present)).map(drop)
 }
 
-async fn require(home: Namespace<'_>, object: &ObjectId, usage: &Use, owner: &ObjectId) -> Result<(), Snag> {
-    if usage.required { satisfies(home.get(object).await?.as_ref(), object, usage, owner) } else { Ok(()) }
+async fn require(
+    namespace: Namespace<'_>,
+    object: &ObjectId,
+    usage: &Use,
+    owner: &ObjectId,
+) -> Result<(), Interruption> {
+    if usage.required { satisfies(namespace.get(object).await?.as_ref(), object, usage, owner) } else { Ok(()) }
 }
 
-fn satisfies(found: Option<&Value>, object: &ObjectId, usage: &Use, owner: &ObjectId) -> Result<(), Snag> {
+fn satisfies(found: Option<&Value>, object: &ObjectId, usage: &Use, owner: &ObjectId) -> Result<(), Interruption> {
     let missing =
         |what: &str| WaitReason::DependencyMissing.because(format!("the pods of {owner} need {what}")).on(object);
     let Some(found) = found else { return Err(missing("it, and it does not exist").with_backoff()) };
@@ -58,15 +68,15 @@ fn satisfies(found: Option<&Value>, object: &ObjectId, usage: &Use, owner: &Obje
 }
 
 /// Turns the refusal of a sample pod into one of the template that it was made from.
-fn blame(owner: &ObjectId, snag: Snag) -> Snag {
-    match snag {
+fn blame(owner: &ObjectId, interruption: Interruption) -> Interruption {
+    match interruption {
         // Kubernetes gives a new namespace its default account a moment later.
-        Snag::Fail(failure) if failure.message.contains("serviceaccount \"default\" not found") => {
+        Interruption::Fail(failure) if failure.message.contains("serviceaccount \"default\" not found") => {
             WaitReason::DependencyMissing.because("it does not exist yet").on("ServiceAccount/default").with_backoff()
         }
-        Snag::Fail(failure) => {
+        Interruption::Fail(failure) => {
             let field = ["spec.template", &failure.field].join(".").trim_end_matches('.').to_owned();
-            Snag::Fail(Failure { field, ..failure }.on(owner))
+            Interruption::Fail(Failure { field, ..failure }.on(owner))
         }
         other => other,
     }
@@ -87,7 +97,7 @@ impl Inspector<'_> {
         &self,
         owners: &[(ObjectId, Value)],
         findings: &Findings,
-    ) -> Result<HashMap<ObjectId, Doubts>, Snag> {
+    ) -> Result<HashMap<ObjectId, Doubts>, Interruption> {
         let providers = Providers { bundle: self.intent.bundle, findings, journal: self.request.journal };
         let checks = owners.iter().map(async |(id, owner)| {
             // Each is judged when its turn comes, so that one which cannot start keeps no other from its cure.
@@ -118,7 +128,7 @@ impl Inspector<'_> {
     }
 
     /// Gives whether the answer holds for the cluster as it will be.
-    async fn admit_pod(&self, id: &ObjectId, owner: &Value, findings: &Findings) -> Result<bool, Snag> {
+    async fn admit_pod(&self, id: &ObjectId, owner: &Value, findings: &Findings) -> Result<bool, Interruption> {
         let (mut pod, mut is_whole) = (needs::sample_pod(owner), true);
         for (field, kind) in ADMITTED_WITH {
             let mut brought = self.intent.bundle.manifests.iter().map(|it| it.id()).filter(|it| it.kind == kind);
@@ -134,14 +144,18 @@ impl Inspector<'_> {
                 && refusal.reason == FailureReason::AdmissionDenied
                 && !refusal.message.contains("violates PodSecurity")
         };
-        match self.try_create(&ObjectId::core("Pod", pod.name()), &pod, true).await.map_err(|snag| blame(id, snag)) {
-            Err(Snag::Fail(refusal)) if may_pass_later(&refusal) => Ok(false),
+        match self
+            .try_create(&ObjectId::core("Pod", pod.name()), &pod, true)
+            .await
+            .map_err(|interruption| blame(id, interruption))
+        {
+            Err(Interruption::Fail(refusal)) if may_pass_later(&refusal) => Ok(false),
             result => result.map(|_| is_whole && self.namespace_exists),
         }
     }
 
     /// What the pods need, and will lack once the revision's own objects are there. Each comes with its wait.
-    async fn missing(&self, id: &ObjectId, owner: &Value) -> Result<Vec<(ObjectId, Snag)>, Snag> {
+    async fn missing(&self, id: &ObjectId, owner: &Value) -> Result<Vec<(ObjectId, Interruption)>, Interruption> {
         let (bundle, mut missing) = (self.intent.bundle, Vec::new());
         for (object, mut usage) in needs::uses(owner).into_iter().filter(|(_, it)| it.required) {
             let found = if let Some(manifest) = bundle.manifest(&object) {
@@ -152,7 +166,7 @@ impl Inspector<'_> {
                 usage.keys.retain(|key| !secret.data.contains_key(key));
                 Some(self.live.get(&object).cloned().unwrap_or_default())
             } else {
-                self.home.get(&object).await?
+                self.namespace.get(&object).await?
             };
             if let Err(wait) = satisfies(found.as_ref(), &object, &usage, id) {
                 missing.push((object, wait));

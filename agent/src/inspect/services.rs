@@ -4,10 +4,10 @@ use ballast_core::{
     findings::Findings,
     id::ObjectId,
     member::{
+        interruption::Interruption,
         isolation,
         json::Object,
         services::{Backend, Component, Route, Timing},
-        snag::Snag,
     },
     selector::Labels,
 };
@@ -22,7 +22,7 @@ impl Inspector<'_> {
         &self,
         components: &[Component],
         findings: &Findings,
-    ) -> Result<Vec<ObjectId>, Snag> {
+    ) -> Result<Vec<ObjectId>, Interruption> {
         if self.intent.rollback || !self.namespace_exists {
             return Ok(Vec::new());
         }
@@ -30,7 +30,7 @@ impl Inspector<'_> {
         // Any Service may select these pods, whoever made it.
         let mut all: Vec<Value> = Vec::new();
         if components.iter().any(Component::loses_something) {
-            all = self.home.list("v1", "Service", "").await?;
+            all = self.namespace.list("v1", "Service", "").await?;
         }
         let id = |service: &Value| ObjectId::core("Service", service.name());
         all.retain(|it| !self.live.contains_key(&id(it)) && !self.request.journal.inventory.contains(&id(it)));
@@ -47,12 +47,12 @@ impl Inspector<'_> {
             if after != before {
                 pods.extend(self.selected_by(&after).await?.into_iter().filter(|pod| !pod.has(&before)));
             }
-            Ok::<_, Snag>((route.check(components, &pods)? == Timing::AfterPods).then(|| id(route.live)))
+            Ok::<_, Interruption>((route.check(components, &pods)? == Timing::AfterPods).then(|| id(route.live)))
         });
         Ok(try_join_all(checks).await?.into_iter().flatten().collect())
     }
 
-    async fn check_network_policies(&self, components: &[Component]) -> Result<(), Snag> {
+    async fn check_network_policies(&self, components: &[Component]) -> Result<(), Interruption> {
         let bundle = self.intent.bundle;
         for manifest in bundle.manifests.iter().filter(|it| it.id().is("networking.k8s.io", "NetworkPolicy")) {
             let (id, Some(live)) = (manifest.id(), self.live.get(manifest.id())) else { continue };
@@ -60,7 +60,7 @@ impl Inspector<'_> {
             if left_out.is_empty() {
                 continue;
             }
-            let mut others: Vec<Value> = self.home.list(&id.api_version, &id.kind, "").await?;
+            let mut others: Vec<Value> = self.namespace.list(&id.api_version, &id.kind, "").await?;
             for other in &mut others {
                 if let Some(next) = bundle.manifest(&ObjectId::new(&id.api_version, &id.kind, other.name())) {
                     *other = next.value();
@@ -71,12 +71,12 @@ impl Inspector<'_> {
         Ok(())
     }
 
-    async fn selected_by(&self, selector: &Labels) -> Result<Vec<Backend>, Snag> {
+    async fn selected_by(&self, selector: &Labels) -> Result<Vec<Backend>, Interruption> {
         if selector.is_empty() {
             return Ok(Vec::new());
         }
         let terms: Vec<_> = selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let pods: Vec<Backend> = self.home.list("v1", "Pod", &terms.join(",")).await?;
+        let pods: Vec<Backend> = self.namespace.list("v1", "Pod", &terms.join(",")).await?;
         Ok(pods.into_iter().filter(|pod| !pod.has_ended).collect())
     }
 }

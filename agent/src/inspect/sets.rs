@@ -11,12 +11,12 @@ use ballast_core::{
         claims,
         diff::{differences, holds_template, immutable_fields},
         disruption::Group,
+        interruption::{ApiError, Interruption},
         json::Object,
-        marks, ownership, probation, recreate, repeats, roll,
+        labels, ownership, probation, recreate, repeats, roll,
         services::Component,
-        snag::{ApiError, Snag},
         strays,
-        view::{Pods, Running, Set, own_strategy, shared_labels},
+        view::{Pods, Set, SetWithPods, own_strategy, shared_labels},
     },
     outcome::{FailureReason, Wait},
     selector::Labels,
@@ -32,16 +32,16 @@ const MOST_REPLICAS: u32 = 10_000;
 
 /// The pods that earlier sets have left to the bundle's new ones. These would scale away any that the cache has missed.
 pub(super) async fn orphans(
-    home: Namespace<'_>,
+    namespace: Namespace<'_>,
     bundle: &Bundle,
     live: &HashMap<ObjectId, Value>,
-) -> Result<HashMap<String, Pods>, Snag> {
+) -> Result<HashMap<String, Pods>, Interruption> {
     let new = bundle.manifests.iter().filter(|it| it.id().is_stateful_set() && !live.contains_key(it.id()));
     let new: Vec<Set> = new.map(|manifest| Set::of(&manifest.value())).collect();
     if new.is_empty() {
         return Ok(HashMap::new());
     }
-    let mut pods = match home.pods(&shared_labels(&new)).await {
+    let mut pods = match namespace.pods(&shared_labels(&new)).await {
         // The selector is malformed, which the set's dry run says better.
         Err(error) if error.code == 400 => HashMap::new(),
         pods => pods?,
@@ -61,7 +61,7 @@ impl Inspector<'_> {
         services.map(|service| service.value().labels("/spec/selector")).collect()
     }
 
-    pub(super) async fn set(&self, manifest: &Manifest, services: &[Labels]) -> Result<Part, Snag> {
+    pub(super) async fn set(&self, manifest: &Manifest, services: &[Labels]) -> Result<Part, Interruption> {
         let (id, live) = (manifest.id(), self.live.get(manifest.id()));
         let pods = self.pods_of(&id.name);
         let mut object = self.desired_set(manifest, &pods)?;
@@ -90,7 +90,7 @@ impl Inspector<'_> {
         if let Some(live) = live {
             if change == SetChange::Update && !adopt {
                 // Pods that restart in any case are not restarted onto an addition.
-                let running = Running { set: Set::of(live).into(), pods: pods.clone() };
+                let running = SetWithPods { set: Set::of(live).into(), pods: pods.clone() };
                 part.remove_strays(id, live, &mut next, self.exacting || running.has_stale_pods());
             }
             part.differences = differences(id, live, &next);
@@ -140,7 +140,7 @@ impl Inspector<'_> {
     }
 
     /// The set to apply, with the count of replicas that it is to end with.
-    fn desired_set(&self, manifest: &Manifest, pods: &Pods) -> Result<Value, Snag> {
+    fn desired_set(&self, manifest: &Manifest, pods: &Pods) -> Result<Value, Interruption> {
         let (id, live, journal) = (manifest.id(), self.live.get(manifest.id()), self.request.journal);
         let mut object = self.desired(manifest, live);
         if object.at("/spec/replicas").is_null() {
@@ -161,7 +161,7 @@ impl Inspector<'_> {
     }
 
     /// Assesses the set together with its claims, and tries what it would do to those.
-    async fn assess(&self, evidence: Evidence<'_>) -> Result<Assessment, Snag> {
+    async fn assess(&self, evidence: Evidence<'_>) -> Result<Assessment, Interruption> {
         let Evidence { live, next, .. } = evidence;
         // An update in place can change no claim template, so with the same replicas it leaves right claims right.
         let same_claims = evidence.change == SetChange::Update
@@ -186,7 +186,7 @@ impl Inspector<'_> {
     }
 
     /// A change does not begin only to wait under its permit.
-    fn check_way_is_clear(&self, finding: &SetFinding, blocker: Option<Wait>, pods: &Pods) -> Result<(), Snag> {
+    fn check_way_is_clear(&self, finding: &SetFinding, blocker: Option<Wait>, pods: &Pods) -> Result<(), Interruption> {
         if self.has_begun() {
             return Ok(());
         }
@@ -194,7 +194,7 @@ impl Inspector<'_> {
             let is_being_deleted =
                 |claim: &str| self.agent.cache.is_claim_being_deleted(&self.workload.namespace, claim);
             let spared = pods.values().try_for_each(|pod| roll::spares_claims(pod, is_being_deleted));
-            spared.map_err(|snag| snag.as_wait().with_backoff())?;
+            spared.map_err(|interruption| interruption.as_wait().with_backoff())?;
         }
         recreate::may_begin(blocker, self.request.journal)
     }
@@ -206,7 +206,7 @@ impl Inspector<'_> {
         live: &Value,
         partial: Option<Value>,
         adopt: bool,
-    ) -> Result<Option<(Value, Value)>, Snag> {
+    ) -> Result<Option<(Value, Value)>, Interruption> {
         let Some(partial) = partial else { return Ok(None) };
         let (change, mut next) = self.try_update(id, live, &partial, adopt).await?;
         repeats::restore(&mut next, live);
@@ -220,18 +220,18 @@ impl Inspector<'_> {
         live: &Value,
         object: &Value,
         adopt: bool,
-    ) -> Result<(SetChange, Value), Snag> {
+    ) -> Result<(SetChange, Value), Interruption> {
         let set = Set::of(live);
         // A foreign status is cleared only once the set is Ballast's.
         let observed = set.observed || (adopt && set.foreign_status);
-        if let Some(wait) = set.hold().or_else(|| (!observed).then(|| roll::unobserved(set.id()))) {
+        if let Some(wait) = set.user_stop().or_else(|| (!observed).then(|| roll::unobserved(set.id()))) {
             return Err(wait.with_backoff());
         }
         let mut update = object.clone();
         if adopt {
             update.put("/spec/updateStrategy", live.at("/spec/updateStrategy").clone());
         }
-        let requested = live.annotation(marks::RECREATED) != object.annotation(marks::RECREATED) && !adopt;
+        let requested = live.annotation(labels::RECREATED) != object.annotation(labels::RECREATED) && !adopt;
         let refusal = match self.try_apply(id, &update, live, adopt).await {
             Ok(applied) if !adopt && !requested => return Ok((SetChange::Update, applied)),
             Ok(_) => None,
@@ -257,17 +257,22 @@ impl Inspector<'_> {
             None => return Ok((SetChange::Update, next)),
         };
         self.try_create(id, object, true).await?;
-        self.home.delete(id, (&set.uid, None), Propagation::Orphan, Write::DryRun).await?;
+        self.namespace.delete(id, (&set.uid, None), Propagation::Orphan, Write::DryRun).await?;
         Ok((SetChange::Recreate(fields), next))
     }
 
     /// The revisions that its pods run, other than the set's own, and that hold the very template of `next`.
-    async fn equivalent_revisions(&self, live: &Value, next: &Value, pods: &Pods) -> Result<BTreeSet<String>, Snag> {
+    async fn equivalent_revisions(
+        &self,
+        live: &Value,
+        next: &Value,
+        pods: &Pods,
+    ) -> Result<BTreeSet<String>, Interruption> {
         let own = Set::of(live).update_revision;
         let others: BTreeSet<&String> = pods.values().map(|pod| &pod.revision).filter(|it| **it != own).collect();
         let mut same = BTreeSet::new();
         for name in others.into_iter().filter(|name| !name.is_empty()) {
-            match self.home.get(&ObjectId::new("apps/v1", "ControllerRevision", name)).await {
+            match self.namespace.get(&ObjectId::new("apps/v1", "ControllerRevision", name)).await {
                 Ok(Some(revision)) if holds_template(&revision, next) => drop(same.insert(name.clone())),
                 // This only saves restarts, and must never be what stops a rollback.
                 Ok(_) | Err(ApiError { code: 403, .. }) => {}

@@ -140,7 +140,7 @@ impl Credentials {
 
 async fn edit(store: &Store, stored: &mut Stored<Identity>, identity: Identity) -> Result<()> {
     let saved = store.edit(stored, |old| *old = identity).await;
-    saved.map_err(|snag| anyhow!("cannot store the agent's identity: {}", snag.as_wait().message))
+    saved.map_err(|interruption| anyhow!("cannot store the agent's identity: {}", interruption.as_wait().message))
 }
 
 async fn join(store: &Store, stored: &mut Stored<Identity>, text: &str, options: &Options) -> Result<Joined> {

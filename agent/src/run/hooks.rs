@@ -11,10 +11,10 @@ use ballast_core::{
     id::{ObjectId, Uid},
     link::{Check, Hook},
     member::{
+        interruption::Interruption,
         journal::{Drain, Journal},
         json::Object,
-        snag::Snag,
-        view::{Pod, Running, binding},
+        view::{Pod, SetWithPods, binding},
     },
     outcome::{Failure, FailureReason, Wait, WaitReason},
     selector::Labels,
@@ -42,7 +42,7 @@ pub struct Checks {
 
 impl Checks {
     /// Draining may fail a pod's readiness probe. That is the change's own doing, and no reason to give it up.
-    pub fn as_if_serving<'a>(&self, sets: &'a [Running]) -> Cow<'a, [Running]> {
+    pub fn as_if_serving<'a>(&self, sets: &'a [SetWithPods]) -> Cow<'a, [SetWithPods]> {
         if self.before_stop.is_empty() {
             return sets.into();
         }
@@ -105,7 +105,7 @@ impl<'a> Executor<'a> {
             namespace: self.workload.namespace.clone(),
             pod: pod.clone(),
         };
-        let (bell, (why, told)) = (Arc::clone(self.bell), watch::channel(None));
+        let (notifier, (why, told)) = (Arc::clone(self.notifier), watch::channel(None));
         let span = tracing::debug_span!("hook", otel.name = phase, pod = pod.name);
         let checking = async move {
             // Held, but not entered, or each of a check's hundreds of tries would add a span.
@@ -113,18 +113,18 @@ impl<'a> Executor<'a> {
             tokio::time::sleep(delay).await;
             let tell = |wait| {
                 if why.send_replace(Some(wait)) != *why.borrow() {
-                    bell.rung.notify_one();
+                    notifier.wake.notify_one();
                 }
             };
             let result = subject.pass(phase, &checks, tell).await;
             // The runtime has one thread, so this task has ended by the time the target's wakes.
-            bell.rung.notify_one();
+            notifier.wake.notify_one();
             result
         };
         Checking::Running(AbortOnDropHandle::new(tokio::spawn(checking)), told)
     }
 
-    pub(super) async fn check_started_pods(&mut self, sets: &[Running]) -> Result<(), Snag> {
+    pub(super) async fn check_started_pods(&mut self, sets: &[SetWithPods]) -> Result<(), Interruption> {
         if self.change.policy.hooks.iter().all(|hook| hook.after_start.is_empty()) {
             return Ok(());
         }
@@ -139,7 +139,8 @@ impl<'a> Executor<'a> {
         for pod in pods.into_iter().filter(|pod| pod.ready) {
             if !self.run.checks.after_start.contains_key(&pod.uid) {
                 // The cache keeps no labels.
-                let Some(live) = self.home().get(&pod.id()).await?.filter(|live| binding(live).uid == pod.uid) else {
+                let Some(live) = self.namespace().get(&pod.id()).await?.filter(|live| binding(live).uid == pod.uid)
+                else {
                     continue;
                 };
                 let hooks = self.hooks(&live.labels("/metadata/labels"));
@@ -158,7 +159,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Succeeds once the pod is out of its Services and has passed its `beforeStop` checks.
-    pub(super) async fn drain(&mut self, shard: &[String], pod: &Pod, evicts: bool) -> Result<(), Snag> {
+    pub(super) async fn drain(&mut self, shard: &[String], pod: &Pod, evicts: bool) -> Result<(), Interruption> {
         if !self.run.checks.before_stop.contains_key(&pod.uid) {
             self.call_off_drains(shard).await?;
             let hooks = self.hooks(&pod.labels);
@@ -169,14 +170,14 @@ impl<'a> Executor<'a> {
                 return Ok(());
             }
             if evicts {
-                self.home().evict(pod, Write::DryRun).await?;
+                self.namespace().evict(pod, Write::DryRun).await?;
             }
             let delay = if labels.is_empty() { Duration::ZERO } else { PROXY_LAG };
             if !labels.is_empty() {
                 let off: BTreeMap<_, Option<&str>> = labels.keys().map(|key| (key.clone(), None)).collect();
                 let drain = Drain { uid: pod.uid.clone(), labels };
                 self.agent.store.edit(self.journal, |it| drop(it.drains.insert(pod.name.clone(), drain))).await?;
-                self.home().label(&pod.name, &pod.uid, off).await?;
+                self.namespace().label(&pod.name, &pod.uid, off).await?;
             }
             let checking = self.start_checks("beforeStop", pod, checks, delay);
             self.run.checks.before_stop.insert(pod.uid.clone(), (pod.name.clone(), checking));
@@ -187,7 +188,7 @@ impl<'a> Executor<'a> {
         }
     }
 
-    pub(super) async fn forget_drain(&mut self, pod: &Pod) -> Result<(), Snag> {
+    pub(super) async fn forget_drain(&mut self, pod: &Pod) -> Result<(), Interruption> {
         self.run.checks.before_stop.remove(&pod.uid);
         if self.journal.value.drains.is_empty() {
             return Ok(());
@@ -195,7 +196,7 @@ impl<'a> Executor<'a> {
         self.agent.store.edit(self.journal, |it| drop(it.drains.remove(&pod.name))).await
     }
 
-    pub(super) async fn call_off_drains(&mut self, shard: &[String]) -> Result<(), Snag> {
+    pub(super) async fn call_off_drains(&mut self, shard: &[String]) -> Result<(), Interruption> {
         let in_shard = |pod: &str| pod.rsplit_once('-').is_some_and(|(set, _)| shard.iter().any(|name| name == set));
         self.run.checks.before_stop.retain(|_, (pod, _)| !in_shard(pod));
         restore_traffic(self.agent, self.journal, in_shard).await
@@ -207,13 +208,13 @@ pub async fn restore_traffic(
     agent: &Agent,
     journal: &mut Stored<Journal>,
     chosen: impl Fn(&str) -> bool,
-) -> Result<(), Snag> {
+) -> Result<(), Interruption> {
     if journal.value.drains.is_empty() {
         return Ok(());
     }
-    let home = agent.api.namespace(&journal.value.workload.namespace);
+    let namespace = agent.api.namespace(&journal.value.workload.namespace);
     for (pod, drain) in journal.value.drains.iter().filter(|(pod, _)| chosen(pod)) {
-        home.label(pod, &drain.uid, &drain.labels).await?;
+        namespace.label(pod, &drain.uid, &drain.labels).await?;
     }
     agent.store.edit(journal, |it| it.drains.retain(|pod, _| !chosen(pod))).await
 }

@@ -7,11 +7,11 @@ use ballast_core::{
     id::ObjectId,
     member::{
         health::{self, after},
+        interruption::Interruption,
         jobs,
         journal::Journal,
         json::Object,
-        marks,
-        snag::Snag,
+        labels,
         view::binding,
     },
     outcome::{FailureReason, WaitReason},
@@ -27,21 +27,21 @@ const SHORTEST_TTL: u32 = 300;
 
 impl Executor<'_> {
     /// Gives the Job of this attempt, once it exists.
-    pub(super) async fn start_job(&mut self, name: &str) -> Result<Value, Snag> {
+    pub(super) async fn start_job(&mut self, name: &str) -> Result<Value, Interruption> {
         let id = ObjectId::job(name);
         let mut job = self.body(&id)?;
         let inspected = self.run.inspection.versions.get(&id).map(|known| known.binding.uid.clone());
         let making_way = || WaitReason::Terminating.because("its last run is being deleted").on(&id).with_backoff();
-        let live = match self.home().get(&id).await? {
-            Some(live) if live.annotation(marks::RUN) == job.annotation(marks::RUN) => live,
+        let live = match self.namespace().get(&id).await? {
+            Some(live) if live.annotation(labels::RUN) == job.annotation(labels::RUN) => live,
             // A Job cannot be changed, so the last revision's makes way.
             Some(live) if Some(binding(&live).uid) == inspected => {
-                self.home().delete(&id, (&binding(&live).uid, None), Propagation::Foreground, Write::Real).await?;
+                self.namespace().delete(&id, (&binding(&live).uid, None), Propagation::Foreground, Write::Real).await?;
                 self.run.inspection.versions.remove(&id);
                 return Err(making_way());
             }
             Some(live) if live.is_terminating() => return Err(making_way()),
-            Some(_) => return Err(Snag::Moved(id)),
+            Some(_) => return Err(Interruption::Conflict(id)),
             // To run it again might run it twice.
             None if self.run.jobs_started.contains(name) => {
                 let message = "it was deleted before its result was seen";
@@ -50,7 +50,7 @@ impl Executor<'_> {
             None => {
                 self.before_writing(&id, &job).await?;
                 job.put(TTL, job.count(TTL).map(|seconds| seconds.max(SHORTEST_TTL)));
-                let created = self.home().apply_new(&id, job, Write::Real).await;
+                let created = self.namespace().apply_new(&id, job, Write::Real).await;
                 self.created(&id, created)?
             }
         };
@@ -58,7 +58,7 @@ impl Executor<'_> {
         Ok(live)
     }
 
-    pub(super) async fn run_job(&mut self, lane: usize, name: &str) -> Result<(), Snag> {
+    pub(super) async fn run_job(&mut self, lane: usize, name: &str) -> Result<(), Interruption> {
         let Some(finding) = self.unfinished_jobs().find(|job| job.name == name).cloned() else { return Ok(()) };
         let job = self.start_job(name).await?;
         if self.has_passed(&job).await? {
@@ -78,7 +78,7 @@ impl Executor<'_> {
     }
 
     /// Those that run beside the pods may end long before their turn to be waited for.
-    pub(super) async fn watch_over_early_jobs(&mut self) -> Result<(), Snag> {
+    pub(super) async fn watch_over_early_jobs(&mut self) -> Result<(), Interruption> {
         for name in self.running_jobs(|job| job.early) {
             let job = self.start_job(&name).await?;
             self.has_passed(&job).await?;
@@ -87,9 +87,9 @@ impl Executor<'_> {
     }
 
     /// No Job of a change that has failed runs on, against whatever the rollback restores.
-    pub(super) async fn suspend_jobs(&mut self) -> Result<(), Snag> {
+    pub(super) async fn suspend_jobs(&mut self) -> Result<(), Interruption> {
         for id in self.running_jobs(|_| true).iter().map(|name| ObjectId::job(name)) {
-            let Some(job) = self.home().get(&id).await? else { continue };
+            let Some(job) = self.namespace().get(&id).await? else { continue };
             let mut patch = json!({"metadata": {"uid": binding(&job).uid}});
             match jobs::is_complete(&job) {
                 Ok(false) => patch.put("/spec/suspend", true),
@@ -97,10 +97,10 @@ impl Executor<'_> {
                 Err(_) if jobs::is_deleted_after(&job, false) => patch.put(TTL, SHORTEST_TTL),
                 Ok(true) | Err(_) => continue,
             }
-            match self.home().patch(&id, &patch, Write::Real).await.map_err(Snag::from) {
+            match self.namespace().patch(&id, &patch, Write::Real).await.map_err(Interruption::from) {
                 // The failure that led here is the one to report.
-                Ok(_) | Err(Snag::Fail(_)) => {}
-                Err(snag) => return Err(snag),
+                Ok(_) | Err(Interruption::Fail(_)) => {}
+                Err(interruption) => return Err(interruption),
             }
         }
         Ok(())
@@ -117,7 +117,7 @@ impl Executor<'_> {
     }
 
     /// If it has, that is journalled.
-    async fn has_passed(&mut self, job: &Value) -> Result<bool, Snag> {
+    async fn has_passed(&mut self, job: &Value) -> Result<bool, Interruption> {
         if !jobs::is_complete(job)? {
             return Ok(false);
         }
@@ -129,21 +129,21 @@ impl Executor<'_> {
         self.agent.store.edit(self.journal, done).await?;
         if jobs::is_deleted_after(job, true) {
             let id = ObjectId::job(job.name());
-            self.home().delete(&id, (&binding(job).uid, None), Propagation::Background, Write::Real).await?;
+            self.namespace().delete(&id, (&binding(job).uid, None), Propagation::Background, Write::Real).await?;
         }
         Ok(true)
     }
 
-    pub(super) async fn await_deployment(&mut self, lane: usize, name: &str) -> Result<(), Snag> {
+    pub(super) async fn await_deployment(&mut self, lane: usize, name: &str) -> Result<(), Interruption> {
         let id = ObjectId::new("apps/v1", "Deployment", name);
-        let live = self.home().get(&id).await?.ok_or_else(|| Snag::Moved(id.clone()))?;
+        let live = self.namespace().get(&id).await?.ok_or_else(|| Interruption::Conflict(id.clone()))?;
         if jobs::is_rolled_out(&live) {
             return Ok(());
         }
-        let trial = self.change.trial(self.now);
-        let deadline = trial.deadline(self.since(lane));
+        let context = self.change.health_context(self.now);
+        let deadline = context.deadline(self.since(lane));
         if self.now >= deadline {
-            return Err(health::timed_out("its pods were not all current and available", trial).on(id).into());
+            return Err(health::timed_out("its pods were not all current and available", context).on(id).into());
         }
         Err(WaitReason::Progressing.because("its pods are rolling").on(id).until(deadline))
     }

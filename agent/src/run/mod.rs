@@ -2,9 +2,9 @@
 
 mod hooks;
 mod jobs;
-mod look;
 mod objects;
 mod pods;
+mod pre_stop;
 mod probe;
 mod recreate;
 mod status;
@@ -22,14 +22,14 @@ use ballast_core::{
         cursor::Cursor,
         deadlines::Deadlines,
         health,
+        interruption::{Interruption, Recheck},
         jobs::name_unfinished,
         journal::{Change, Journal},
         json::Object,
         ownership,
         probation::Probation,
         roll::{self, Rules},
-        snag::{Recheck, Snag},
-        view::{Pod, Running, Set, binding},
+        view::{Pod, Set, SetWithPods, binding},
     },
     outcome::Wait,
     plan::{Plan, Step},
@@ -39,13 +39,12 @@ use jiff::Timestamp;
 use tracing::{Instrument, Span};
 
 pub use hooks::restore_traffic;
-pub use probe::may_run_hooks;
 pub use recreate::finish_recreations;
 pub use status::clear_foreign_statuses;
 
 use crate::{
     Agent,
-    cluster::{Bell, Namespace},
+    cluster::{Namespace, Notifier},
     inspect::Inspection,
     store::Stored,
 };
@@ -64,7 +63,7 @@ pub struct Run {
     /// The set that was last applied, as the reply had it, and when that was sent.
     last_write: Option<(Set, Instant)>,
     /// By the name of the set.
-    early: HashMap<String, look::Early>,
+    prefetched: HashMap<String, pre_stop::Prefetch>,
     /// What the namespace's pods refer to, and when that was read.
     mounted: Option<(Instant, HashSet<ObjectId>)>,
     settling: Option<pods::Settling>,
@@ -84,14 +83,14 @@ struct Begun {
 pub struct Executor<'a> {
     pub agent: &'a Agent,
     pub workload: &'a WorkloadKey,
-    pub bell: &'a Arc<Bell>,
+    pub notifier: &'a Arc<Notifier>,
     pub journal: &'a mut Stored<Journal>,
     pub change: &'a Change,
     pub run: &'a mut Run,
     /// Why no new work may begin for now.
-    pub brake: Option<Wait>,
+    pub pause: Option<Wait>,
     /// Why no pod may stop for now, though objects may be written.
-    pub truce: Option<Wait>,
+    pub contested_until: Option<Wait>,
     pub now: Timestamp,
     /// The earliest time at which something falls due.
     pub alarm: Option<Timestamp>,
@@ -110,7 +109,7 @@ impl Run {
             deadlines: Deadlines::default(),
             jobs_started: HashSet::new(),
             last_write: None,
-            early: HashMap::new(),
+            prefetched: HashMap::new(),
             mounted: None,
             settling: None,
             checks: hooks::Checks::default(),
@@ -131,9 +130,9 @@ impl Run {
 
 impl<'a> Executor<'a> {
     /// Succeeds once the plan is finished.
-    pub async fn advance(&mut self) -> Result<(), Snag> {
-        let result = self.advance_lanes().await.map_err(Snag::in_mid_change);
-        if let Err(Snag::Fail(failure)) = &result {
+    pub async fn advance(&mut self) -> Result<(), Interruption> {
+        let result = self.advance_lanes().await.map_err(Interruption::in_mid_change);
+        if let Err(Interruption::Fail(failure)) = &result {
             self.suspend_jobs().await?;
             let open = self.run.steps.values().map(|step| &step.span);
             open.for_each(|span| trace::fail(span, failure.reason.as_str(), &failure.to_string()));
@@ -141,7 +140,7 @@ impl<'a> Executor<'a> {
         result
     }
 
-    async fn advance_lanes(&mut self) -> Result<(), Snag> {
+    async fn advance_lanes(&mut self) -> Result<(), Interruption> {
         // A failure in any shard stops new work in all of them, so it is looked for first.
         self.watch_over_early_jobs().await?;
         self.watch_over_pods().await?;
@@ -152,7 +151,9 @@ impl<'a> Executor<'a> {
                 next.map(|(number, lane, step)| (number, lane.shard.clone(), step.clone()))
             else {
                 // The wait that is returned decides whether to ask again.
-                let first = waits.into_values().min_by_key(|snag| !matches!(snag, Snag::Wait(_, Recheck::Backoff)));
+                let first = waits
+                    .into_values()
+                    .min_by_key(|interruption| !matches!(interruption, Interruption::Wait(_, Recheck::Backoff)));
                 return first.map_or(Ok(()), Err);
             };
             self.now = Timestamp::now();
@@ -164,38 +165,38 @@ impl<'a> Executor<'a> {
             begun.since.get_or_insert(self.now);
             let span = begun.span.clone();
             let result = self.step(number, &shard, &step).instrument(span).await;
-            match result.or_else(|snag| self.leave(&step, snag)) {
+            match result.or_else(|interruption| self.leave(&step, interruption)) {
                 Ok(()) => {
                     self.agent.metrics.steps.get_or_create(&[("step", step.name())]).inc();
                     self.run.steps.remove(&number);
                     self.run.cursor.finish_step(number);
                 }
-                Err(Snag::Wait(wait, recheck)) => {
+                Err(Interruption::Wait(wait, recheck)) => {
                     if let Recheck::At(time) = recheck {
                         self.wake_at(time);
                     }
-                    waits.insert(number, Snag::Wait(self.run.checks.explain(wait), recheck));
+                    waits.insert(number, Interruption::Wait(self.run.checks.explain(wait), recheck));
                 }
-                Err(snag) => return Err(snag),
+                Err(interruption) => return Err(interruption),
             }
         }
     }
 
     /// A rollback goes on past any object but a set that refuses to be put back.
-    fn leave(&mut self, step: &Step, snag: Snag) -> Result<(), Snag> {
+    fn leave(&mut self, step: &Step, interruption: Interruption) -> Result<(), Interruption> {
         let writes_other_object = !matches!(step, Step::AwaitDeployment { .. })
             && step.object().is_some_and(|object| !object.is_stateful_set());
-        match snag.in_mid_change() {
-            refusal @ Snag::Fail(_) if writes_other_object && self.change.is_rolling_back() => {
+        match interruption.in_mid_change() {
+            refusal @ Interruption::Fail(_) if writes_other_object && self.change.is_rolling_back() => {
                 self.run.inspection.left.extend(refusal.as_left());
                 Ok(())
             }
-            snag => Err(snag),
+            interruption => Err(interruption),
         }
     }
 
-    async fn step(&mut self, lane: usize, shard: &[String], step: &Step) -> Result<(), Snag> {
-        // The steps that stop pods apply the brake themselves, and those that only look need none.
+    async fn step(&mut self, lane: usize, shard: &[String], step: &Step) -> Result<(), Interruption> {
+        // The steps that stop pods heed a pause themselves, and those that only read need not.
         let begins_work = match step {
             Step::Scale { .. } | Step::ReplacePods { .. } | Step::AwaitDeployment { .. } | Step::Settle => false,
             Step::Recreate { set, .. } => !self.journal.value.recreations.contains_key(set),
@@ -208,7 +209,7 @@ impl<'a> Executor<'a> {
             | Step::Release { .. }
             | Step::Delete { .. } => true,
         };
-        if let Some(wait) = self.brake.as_ref().filter(|_| begins_work) {
+        if let Some(wait) = self.pause.as_ref().filter(|_| begins_work) {
             self.run.steps.entry(lane).and_modify(|step| step.since = None);
             return Err(wait.clone().until_change());
         }
@@ -230,18 +231,18 @@ impl<'a> Executor<'a> {
     }
 
     /// Looks for a hold, and for a pod that has failed.
-    async fn watch_over_pods(&mut self) -> Result<(), Snag> {
+    async fn watch_over_pods(&mut self) -> Result<(), Interruption> {
         let findings = self.run.inspection.findings.clone();
-        let sets: Vec<Running> = findings.sets.iter().filter_map(|set| self.cached(&set.name)).collect();
-        if let Some(wait) = sets.iter().find_map(|running| running.set.hold()) {
-            self.brake = Some(wait);
+        let sets: Vec<SetWithPods> = findings.sets.iter().filter_map(|set| self.cached(&set.name)).collect();
+        if let Some(wait) = sets.iter().find_map(|running| running.set.user_stop()) {
+            self.pause = Some(wait);
             return Ok(());
         }
-        let trial = self.change.trial(self.now);
-        let written: Vec<Running> =
+        let context = self.change.health_context(self.now);
+        let written: Vec<SetWithPods> =
             sets.iter().filter(|it| !self.run.unwritten.contains(&it.set.name)).cloned().collect();
         for running in &written {
-            let judged = self.run.deadlines.judge(running, trial);
+            let judged = self.run.deadlines.judge(running, context);
             if let Some(deadline) = judged.map_err(|failure| name_unfinished(failure, self.unfinished_jobs()))? {
                 self.wake_at(deadline);
             }
@@ -252,7 +253,7 @@ impl<'a> Executor<'a> {
             }
         }
         for running in &sets {
-            let judged = health::judge_bystanders(running, trial);
+            let judged = health::judge_bystanders(running, context);
             if judged != Ok(None)
                 && self.journal.value.changes_other_objects()
                 && let Some(deadline) = judged?
@@ -264,7 +265,7 @@ impl<'a> Executor<'a> {
         self.check_started_pods(&sets).await
     }
 
-    fn home(&self) -> Namespace<'a> {
+    fn namespace(&self) -> Namespace<'a> {
         self.agent.api.namespace(&self.workload.namespace)
     }
 
@@ -281,7 +282,7 @@ impl<'a> Executor<'a> {
     }
 
     /// The set as the cache has it, if that is the version last read or written.
-    fn cached(&self, name: &str) -> Option<Running> {
+    fn cached(&self, name: &str) -> Option<SetWithPods> {
         let known = self.run.inspection.versions.get(&ObjectId::stateful_set(name))?;
         self.agent
             .cache
@@ -290,7 +291,7 @@ impl<'a> Executor<'a> {
     }
 
     /// Waits for the cache to catch up with these sets, unless one of them has moved on.
-    async fn observe(&self, names: &[String]) -> Result<Vec<Running>, Snag> {
+    async fn observe(&self, names: &[String]) -> Result<Vec<SetWithPods>, Interruption> {
         let mut sets = Vec::new();
         for name in names {
             let id = ObjectId::stateful_set(name);
@@ -304,10 +305,16 @@ impl<'a> Executor<'a> {
                 seen.uid == known.uid && known.version.parse().is_ok_and(|generation: u64| seen.generation < generation)
             });
             if !behind
-                && self.home().get(&id).await?.filter(|live| self.is_ours(live)).map(|live| binding(&live)).as_ref()
+                && self
+                    .namespace()
+                    .get(&id)
+                    .await?
+                    .filter(|live| self.is_ours(live))
+                    .map(|live| binding(&live))
+                    .as_ref()
                     != known
             {
-                return Err(Snag::Moved(id));
+                return Err(Interruption::Conflict(id));
             }
             return Err(roll::unobserved(id).until_change());
         }

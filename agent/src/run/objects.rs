@@ -8,10 +8,9 @@ use ballast_core::{
     id::ObjectId,
     member::{
         assess::destroys_claims,
+        interruption::{ApiError, Interruption},
         json::Object,
-        marks, needs, ownership, roll, secrets,
-        snag::{ApiError, Snag},
-        strategy, strays,
+        labels, needs, ownership, roll, secrets, strategy, strays,
         view::{Set, binding},
     },
     outcome::{FailureReason, WaitReason},
@@ -19,7 +18,7 @@ use ballast_core::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Executor, look::FRESH};
+use super::{Executor, pre_stop::FRESH};
 use crate::{
     cluster::{Propagation, Write},
     inspect::{Version, can_start},
@@ -30,7 +29,7 @@ use crate::{
 const RACES: usize = 5;
 
 impl Executor<'_> {
-    pub(super) fn body(&self, id: &ObjectId) -> Result<Value, Snag> {
+    pub(super) fn body(&self, id: &ObjectId) -> Result<Value, Interruption> {
         let missing = || FailureReason::InvalidSpec.because("the plan names an object that the revision lacks").on(id);
         Ok(self.run.inspection.bodies.get(id).ok_or_else(missing)?.value())
     }
@@ -40,16 +39,21 @@ impl Executor<'_> {
     }
 
     /// The live object, if it is still the one that was last read or written.
-    pub(super) async fn unchanged(&self, id: &ObjectId) -> Result<Value, Snag> {
+    pub(super) async fn unchanged(&self, id: &ObjectId) -> Result<Value, Interruption> {
         let known = self.run.inspection.versions.get(id).map(|known| &known.binding);
-        let live = self.home().get(id).await?;
+        let live = self.namespace().get(id).await?;
         live.filter(|live| Some(&binding(live)) == known && !live.is_terminating())
-            .ok_or_else(|| Snag::Moved(id.clone()))
+            .ok_or_else(|| Interruption::Conflict(id.clone()))
     }
 
     /// Applies `object`, or merges it if it is a patch, over the version that was last read or written.
-    pub(super) async fn update(&mut self, id: &ObjectId, mut object: Value, merge: bool) -> Result<Value, Snag> {
-        let known = self.run.inspection.versions.get(id).cloned().ok_or_else(|| Snag::Moved(id.clone()))?;
+    pub(super) async fn update(
+        &mut self,
+        id: &ObjectId,
+        mut object: Value,
+        merge: bool,
+    ) -> Result<Value, Interruption> {
+        let known = self.run.inspection.versions.get(id).cloned().ok_or_else(|| Interruption::Conflict(id.clone()))?;
         let cached = self.cached(&id.name).filter(|_| id.is_stateful_set());
         let mut version = cached.map_or(known.resource_version, |running| running.set.resource_version.clone());
         object.put("/metadata/uid", known.binding.uid.as_str());
@@ -57,9 +61,9 @@ impl Executor<'_> {
         for _ in 0..RACES {
             object.put("/metadata/resourceVersion", version);
             let written = if merge {
-                self.home().patch(id, &object, Write::Real).await
+                self.namespace().patch(id, &object, Write::Real).await
             } else {
-                self.home().apply(id, &object, marks::MANAGER, Write::Real).await
+                self.namespace().apply(id, &object, labels::MANAGER, Write::Real).await
             };
             match written {
                 Ok(written) => {
@@ -79,17 +83,17 @@ impl Executor<'_> {
         Err(conflict.into())
     }
 
-    pub(super) async fn adopt(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Snag> {
+    pub(super) async fn adopt(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Interruption> {
         let live = self.unchanged(id).await?;
         if binding(&live) != *inspected {
-            return Err(Snag::Moved(id.clone()));
+            return Err(Interruption::Conflict(id.clone()));
         }
         self.remember(id, &live);
         tracing::info!(workload = %self.workload, object = %id, "adopting");
         self.update(id, ownership::adoption(&live, self.workload), true).await.map(drop)
     }
 
-    pub(super) async fn apply(&mut self, id: &ObjectId) -> Result<(), Snag> {
+    pub(super) async fn apply(&mut self, id: &ObjectId) -> Result<(), Interruption> {
         if !id.is_stateful_set() {
             // A LimitRange, say, may change what is admitted.
             self.run.inspection.proven.clear();
@@ -111,12 +115,12 @@ impl Executor<'_> {
             self.run.last_write = id.is_stateful_set().then(|| (Set::of(&written), sent));
         } else if id.is("", "Namespace") {
             // Not by an apply, which would take the right to edit any namespace. Another workload may have made it since.
-            match self.home().create(id, &object, Write::Real).await {
+            match self.namespace().create(id, &object, Write::Real).await {
                 Err(error) if !error.is_conflict() => return Err(error.into()),
                 _ => {}
             }
         } else {
-            let created = self.home().apply_new(id, object, Write::Real).await;
+            let created = self.namespace().apply_new(id, object, Write::Real).await;
             self.created(id, created)?;
         }
         if id.is_stateful_set() {
@@ -125,7 +129,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn take_over_strays(&mut self, id: &ObjectId) -> Result<(), Snag> {
+    async fn take_over_strays(&mut self, id: &ObjectId) -> Result<(), Interruption> {
         let live = self.unchanged(id).await?;
         if strays::without(id, &live).is_some() {
             self.remember(id, &live);
@@ -134,9 +138,9 @@ impl Executor<'_> {
         Ok(())
     }
 
-    pub(super) async fn before_writing(&self, id: &ObjectId, object: &Value) -> Result<(), Snag> {
+    pub(super) async fn before_writing(&self, id: &ObjectId, object: &Value) -> Result<(), Interruption> {
         if let Some(doubts) = self.run.inspection.doubts.get(id).filter(|doubts| doubts.unproven) {
-            can_start(self.home(), id, object, Some(doubts)).await?;
+            can_start(self.namespace(), id, object, Some(doubts)).await?;
         }
         if id.is_stateful_set() && destroys_claims(object) && self.run.inspection.versions.contains_key(id) {
             self.scaled_down(id, Set::of(object).replicas()).await?;
@@ -146,17 +150,17 @@ impl Executor<'_> {
 
     /// Under a new `Delete` policy, the claims of a pod that is still being scaled away would go with it. The cache
     /// may not show that pod.
-    pub(super) async fn scaled_down(&self, id: &ObjectId, replicas: u32) -> Result<(), Snag> {
+    pub(super) async fn scaled_down(&self, id: &ObjectId, replicas: u32) -> Result<(), Interruption> {
         let live = self.unchanged(id).await?;
         if destroys_claims(&live) {
             return Ok(());
         }
-        roll::scaled_down(&self.home().running(Set::of(&live)).await?, replicas)
+        roll::scaled_down(&self.namespace().running(Set::of(&live)).await?, replicas)
     }
 
-    pub(super) fn created(&mut self, id: &ObjectId, reply: Result<Value, ApiError>) -> Result<Value, Snag> {
+    pub(super) fn created(&mut self, id: &ObjectId, reply: Result<Value, ApiError>) -> Result<Value, Interruption> {
         match reply.inspect(|written| self.remember(id, written)) {
-            Err(error) if error.is_conflict() => Err(Snag::Moved(id.clone())),
+            Err(error) if error.is_conflict() => Err(Interruption::Conflict(id.clone())),
             // The cluster has stopped serving its kind since the agent looked that up.
             Err(error) if error.code == 404 && !error.lacks_namespace() && self.change.is_rolling_back() => {
                 Err(FailureReason::InvalidSpec.because(error.message).on(id).into())
@@ -165,32 +169,33 @@ impl Executor<'_> {
         }
     }
 
-    async fn apply_secret(&mut self, id: &ObjectId) -> Result<(), Snag> {
+    async fn apply_secret(&mut self, id: &ObjectId) -> Result<(), Interruption> {
         let bundle = self.run.inspection.bundle.clone();
-        let secret = bundle.secrets.iter().find(|it| it.name == id.name).ok_or_else(|| Snag::Moved(id.clone()))?;
+        let secret =
+            bundle.secrets.iter().find(|it| it.name == id.name).ok_or_else(|| Interruption::Conflict(id.clone()))?;
         if self.run.inspection.versions.contains_key(id) {
             let live = self.unchanged(id).await?;
             return self.update(id, secrets::desired(secret, Some(&live), self.workload), true).await.map(drop);
         }
-        let created = self.home().create(id, &secrets::desired(secret, None, self.workload), Write::Real).await;
+        let created = self.namespace().create(id, &secrets::desired(secret, None, self.workload), Write::Real).await;
         self.created(id, created).map(drop)
     }
 
-    pub(super) async fn release(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Snag> {
-        let live = self.home().get(id).await?.filter(|live| binding(live).uid == inspected.uid);
+    pub(super) async fn release(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Interruption> {
+        let live = self.namespace().get(id).await?.filter(|live| binding(live).uid == inspected.uid);
         match live {
-            Some(live) => Ok(leave::release(self.home(), self.workload, id, &live).await.map(drop)?),
+            Some(live) => Ok(leave::release(self.namespace(), self.workload, id, &live).await.map(drop)?),
             None => Ok(()),
         }
     }
 
-    pub(super) async fn delete(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Snag> {
-        let Some(live) = self.home().get(id).await?.filter(|live| binding(live).uid == inspected.uid) else {
+    pub(super) async fn delete(&mut self, id: &ObjectId, inspected: &Binding) -> Result<(), Interruption> {
+        let Some(live) = self.namespace().get(id).await?.filter(|live| binding(live).uid == inspected.uid) else {
             return Ok(());
         };
         if !live.is_terminating() {
             if binding(&live) != *inspected || !self.is_ours(&live) || (id.is_stateful_set() && Set::of(&live).held) {
-                return Err(Snag::Moved(id.clone()));
+                return Err(Interruption::Conflict(id.clone()));
             }
             if self.is_mounted(id).await? {
                 return self.release(id, inspected).await;
@@ -199,7 +204,7 @@ impl Executor<'_> {
             // A set is gone only once its pods are, so that what they mount is not taken from under them.
             let propagation = if id.group() == "apps" { Propagation::Foreground } else { Propagation::Background };
             let version = Version::of(&live).resource_version;
-            self.home().delete(id, (&inspected.uid, Some(&version)), propagation, Write::Real).await?;
+            self.namespace().delete(id, (&inspected.uid, Some(&version)), propagation, Write::Real).await?;
             if id.group() != "apps" {
                 return Ok(());
             }
@@ -207,7 +212,7 @@ impl Executor<'_> {
         Err(WaitReason::Terminating.because("it is still being deleted").on(id).with_backoff())
     }
 
-    async fn is_mounted(&mut self, id: &ObjectId) -> Result<bool, Snag> {
+    async fn is_mounted(&mut self, id: &ObjectId) -> Result<bool, Interruption> {
         if !id.is("", "ConfigMap") && !id.is("", "ServiceAccount") {
             // Its pods may go with it.
             self.run.mounted = None;
@@ -217,7 +222,7 @@ impl Executor<'_> {
         let mounted = match self.run.mounted.take().filter(|(read, _)| read.elapsed() <= FRESH) {
             Some(mounted) => mounted,
             None => {
-                let pods: Vec<References> = self.home().list("v1", "Pod", "").await?;
+                let pods: Vec<References> = self.namespace().list("v1", "Pod", "").await?;
                 (Instant::now(), pods.into_iter().flat_map(|pod| pod.0).collect())
             }
         };

@@ -7,11 +7,11 @@ use ballast_core::{
     member::{
         assess::{WHEN_SCALED, destroys_claims},
         health::{self, after},
+        interruption::Interruption,
         json::Object,
-        marks,
+        labels,
         roll::{self, Move, Rules},
-        snag::Snag,
-        view::{Pod, Running},
+        view::{Pod, SetWithPods},
     },
     outcome::WaitReason,
     selector::Labels,
@@ -19,7 +19,7 @@ use ballast_core::{
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{Executor, look::outdated};
+use super::{Executor, pre_stop::outdated};
 use crate::cluster::{Propagation, Write};
 
 pub struct Settling {
@@ -30,13 +30,13 @@ pub struct Settling {
     readiness: Digest,
 }
 
-type Decision<'a> = &'a (dyn Fn(&[Running], &Running, Rules) -> Result<Move, Snag> + Sync);
+type Decision<'a> = &'a (dyn Fn(&[SetWithPods], &SetWithPods, Rules) -> Result<Move, Interruption> + Sync);
 
 impl Executor<'_> {
     pub(super) fn rules<'r>(&'r self, due: &'r BTreeSet<Uid>) -> Rules<'r> {
-        let brake = self.brake.as_ref().or(self.truce.as_ref());
+        let pause = self.pause.as_ref().or(self.contested_until.as_ref());
         let (proven, probation) = (&self.run.checks.proven, &self.run.probation);
-        Rules { due, proven, probation, ..Rules::new(&self.journal.value, self.change, brake, self.now) }
+        Rules { due, proven, probation, ..Rules::new(&self.journal.value, self.change, pause, self.now) }
     }
 
     /// Decides from the cache. If that would stop a pod, decides again from what the API server says at this moment.
@@ -46,18 +46,18 @@ impl Executor<'_> {
         name: &str,
         due: &BTreeSet<Uid>,
         decision: Decision<'_>,
-    ) -> Result<Move, Snag> {
-        let decide = |this: &Self, sets: &[Running]| {
+    ) -> Result<Move, Interruption> {
+        let decide = |this: &Self, sets: &[SetWithPods]| {
             let sets = &this.run.checks.as_if_serving(sets);
             let target = sets.iter().find(|running| running.set.name == name);
-            decision(sets, target.ok_or_else(|| Snag::Moved(ObjectId::stateful_set(name)))?, this.rules(due))
+            decision(sets, target.ok_or_else(|| Interruption::Conflict(ObjectId::stateful_set(name)))?, this.rules(due))
         };
         let result = async {
-            self.look_early(shard, name).await?;
+            self.prefetch(shard, name).await?;
             let sets = self.observe(shard).await?;
             self.relabel_current_pods(&sets).await?;
             let proposed = decide(self, &sets)?;
-            let early = self.run.early.remove(name);
+            let prefetched = self.run.prefetched.remove(name);
             let (set, returns) = match &proposed {
                 Move::Done => return Ok(proposed),
                 // The watch has yet to show the stop, and another look would only say so.
@@ -68,7 +68,7 @@ impl Executor<'_> {
                 Move::Resize { .. } | Move::Withdraw { .. } => (name, false),
             };
             let id = ObjectId::stateful_set(set);
-            let sets = self.look(sets, &id, returns, early.filter(|_| set == name)).await?;
+            let sets = self.pre_stop_check(sets, &id, returns, prefetched.filter(|_| set == name)).await?;
             match decide(self, &sets)? {
                 Move::Evict(pod) | Move::Delete(pod)
                     if pod.place().is_none_or(|(owner, _)| owner != set || !returns) =>
@@ -79,7 +79,7 @@ impl Executor<'_> {
             }
         }
         .await;
-        if let Err(Snag::Wait(..)) = result {
+        if let Err(Interruption::Wait(..)) = result {
             // A pod is not kept out of its Services while it may not stop.
             self.call_off_drains(shard).await?;
         }
@@ -87,23 +87,28 @@ impl Executor<'_> {
     }
 
     /// A pod that runs the set's very template under another revision's name is given the new name, not restarted.
-    async fn relabel_current_pods(&self, sets: &[Running]) -> Result<(), Snag> {
+    async fn relabel_current_pods(&self, sets: &[SetWithPods]) -> Result<(), Interruption> {
         let mut result = Ok(());
-        for running @ Running { set, .. } in sets.iter().filter(|it| !self.run.unwritten.contains(&it.set.name)) {
+        for running @ SetWithPods { set, .. } in sets.iter().filter(|it| !self.run.unwritten.contains(&it.set.name)) {
             let Some(same) = self.run.inspection.equivalent_revisions.get(&set.name).filter(|_| set.observed) else {
                 continue;
             };
             for pod in
                 running.members().filter(|pod| pod.revision != set.update_revision && same.contains(&pod.revision))
             {
-                self.home().label(&pod.name, &pod.uid, json!({marks::POD_REVISION: set.update_revision})).await?;
+                self.namespace().label(&pod.name, &pod.uid, json!({labels::POD_REVISION: set.update_revision})).await?;
                 result = Err(WaitReason::Progressing.because("it is current already").on(pod.id()).until_change());
             }
         }
         result
     }
 
-    pub(super) async fn replace_pods(&mut self, shard: &[String], set: &str, due: &BTreeSet<Uid>) -> Result<(), Snag> {
+    pub(super) async fn replace_pods(
+        &mut self,
+        shard: &[String],
+        set: &str,
+        due: &BTreeSet<Uid>,
+    ) -> Result<(), Interruption> {
         match self.decide(shard, set, due, &roll::replace).await? {
             Move::Done => Ok(()),
             next => self.act(shard, set, next, false).await,
@@ -116,8 +121,9 @@ impl Executor<'_> {
         set: &str,
         replicas: u32,
         keep_claims: bool,
-    ) -> Result<(), Snag> {
-        let decision = |sets: &[Running], target: &Running, rules: Rules| roll::scale(sets, target, replicas, rules);
+    ) -> Result<(), Interruption> {
+        let decision =
+            |sets: &[SetWithPods], target: &SetWithPods, rules: Rules| roll::scale(sets, target, replicas, rules);
         // A set that the revision lacks is in no shard.
         let (id, alone) = (ObjectId::stateful_set(set), [set.to_owned()]);
         let shard = if shard.is_empty() { &alone } else { shard };
@@ -133,9 +139,9 @@ impl Executor<'_> {
     }
 
     /// Always ends in a wait, for the cluster to show what was done.
-    async fn act(&mut self, shard: &[String], set: &str, next: Move, keep_claims: bool) -> Result<(), Snag> {
+    async fn act(&mut self, shard: &[String], set: &str, next: Move, keep_claims: bool) -> Result<(), Interruption> {
         let evicts = !self.change.policy.ignore_disruption_budgets && !matches!(next, Move::Withdraw { .. });
-        let (home, id) = (self.home(), ObjectId::stateful_set(set));
+        let (namespace, id) = (self.namespace(), ObjectId::stateful_set(set));
         let pod = match &next {
             Move::Done => return Ok(()),
             Move::Resize { replicas, stopping: None } => {
@@ -156,22 +162,23 @@ impl Executor<'_> {
         }
         let stopped = async {
             match next {
-                Move::Evict(_) if evicts => home.evict(&pod, Write::Real).await?,
+                Move::Evict(_) if evicts => namespace.evict(&pod, Write::Real).await?,
                 Move::Resize { replicas, .. } | Move::Withdraw { replicas, .. } => {
                     if evicts {
-                        home.evict(&pod, Write::DryRun).await?;
+                        namespace.evict(&pod, Write::DryRun).await?;
                     }
                     self.resize(&id, replicas, keep_claims).await?;
                 }
                 // With its version, so that a pod that has just turned Ready is not taken for one that is down.
                 Move::Done | Move::Evict(_) | Move::Delete(_) => {
-                    home.delete(
-                        &pod.id(),
-                        (&pod.uid, Some(&pod.resource_version)),
-                        Propagation::Background,
-                        Write::Real,
-                    )
-                    .await?;
+                    namespace
+                        .delete(
+                            &pod.id(),
+                            (&pod.uid, Some(&pod.resource_version)),
+                            Propagation::Background,
+                            Write::Real,
+                        )
+                        .await?;
                 }
             }
             Ok(())
@@ -179,11 +186,11 @@ impl Executor<'_> {
         .await;
         match stopped {
             Ok(()) => self.stopped(&pod).await,
-            Err(snag) => self.call_off_drains(shard).await.and(Err(snag)),
+            Err(interruption) => self.call_off_drains(shard).await.and(Err(interruption)),
         }
     }
 
-    async fn stopped(&mut self, pod: &Pod) -> Result<(), Snag> {
+    async fn stopped(&mut self, pod: &Pod) -> Result<(), Interruption> {
         tracing::info!(workload = %self.workload, pod = pod.name, ready = pod.ready, "stopped a pod");
         self.agent.metrics.pods_stopped.inc();
         self.run.stopped.insert(pod.name.clone(), (pod.uid.clone(), tracing::debug_span!("pod", pod = pod.name)));
@@ -192,7 +199,7 @@ impl Executor<'_> {
         Err(roll::terminating(pod).until_change())
     }
 
-    async fn resize(&mut self, id: &ObjectId, replicas: u32, keep_claims: bool) -> Result<(), Snag> {
+    async fn resize(&mut self, id: &ObjectId, replicas: u32, keep_claims: bool) -> Result<(), Interruption> {
         // A set that the revision lacks has no manifest to apply.
         let listed = self.run.inspection.bodies.contains_key(id);
         let mut object = if listed { self.body(id)? } else { json!({}) };
@@ -203,15 +210,15 @@ impl Executor<'_> {
         self.update(id, object, !listed).await.map(drop)
     }
 
-    pub(super) async fn label_pods(&mut self, set: &str, labels: &Labels) -> Result<(), Snag> {
+    pub(super) async fn label_pods(&mut self, set: &str, labels: &Labels) -> Result<(), Interruption> {
         let owner = self.run.inspection.versions.get(&ObjectId::stateful_set(set)).map(|it| it.binding.uid.clone());
         for pod in self.agent.cache.pods(&self.workload.namespace, set).values().filter(|pod| pod.owner == owner) {
-            self.home().label(&pod.name, &pod.uid, labels).await?;
+            self.namespace().label(&pod.name, &pod.uid, labels).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn settle(&mut self, lane: usize) -> Result<(), Snag> {
+    pub(super) async fn settle(&mut self, lane: usize) -> Result<(), Interruption> {
         let names: Vec<String> = self.run.inspection.findings.sets.iter().map(|set| set.name.clone()).collect();
         let sets = self.observe(&names).await?;
         let settle = self.change.policy.settle;
@@ -235,24 +242,24 @@ impl Executor<'_> {
         Ok(())
     }
 
-    fn steady_since(&mut self, sets: &[Running]) -> Result<Timestamp, Snag> {
+    fn steady_since(&mut self, sets: &[SetWithPods]) -> Result<Timestamp, Interruption> {
         if let Some(stale) = sets.iter().find(|running| running.set.observed && running.has_stale_pods()) {
-            return Err(Snag::Moved(stale.set.id()));
+            return Err(Interruption::Conflict(stale.set.id()));
         }
         if let Err(wait) = roll::steady(sets, self.rules(&BTreeSet::new())) {
             self.run.settling.iter_mut().for_each(|settling| settling.readiness = Digest::default());
             return Err(wait);
         }
-        let pods = || sets.iter().flat_map(Running::members);
+        let pods = || sets.iter().flat_map(SetWithPods::members);
         let readiness = Digest::of_json(&pods().map(|pod| (&pod.uid, pod.since)).collect::<Vec<_>>());
         let settling = self.run.settling.get_or_insert(Settling { first: self.now, since: self.now, readiness });
         if settling.readiness != readiness {
             (settling.since, settling.readiness) = (self.now, readiness);
-            let trial = self.change.trial(self.now);
+            let context = self.change.health_context(self.now);
             if let Some(pod) =
-                pods().find(|pod| !trial.before.contains(&pod.uid) && pod.since > trial.deadline(settling.first))
+                pods().find(|pod| !context.before.contains(&pod.uid) && pod.since > context.deadline(settling.first))
             {
-                return Err(health::timed_out("the pod did not stay Ready", trial).on(pod.id()).into());
+                return Err(health::timed_out("the pod did not stay Ready", context).on(pod.id()).into());
             }
         }
         Ok(settling.since)

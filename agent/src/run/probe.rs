@@ -4,11 +4,9 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use ballast_core::{
-    id::ObjectId,
-    link::{Check, Hook, Probe},
+    link::{Check, Probe},
     member::{
         json::Object,
-        snag::Snag,
         view::{Pod, binding},
     },
     outcome::{Failure, FailureReason, Wait, WaitReason},
@@ -18,33 +16,12 @@ use http_body_util::Empty;
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 use kube::api::AttachParams;
-use serde_json::json;
 use tokio::{io, net::TcpStream, time};
 
-use crate::cluster::{Api, Write};
+use crate::cluster::Api;
 
 const PAUSE: Duration = Duration::from_millis(500);
 const HTTP_DEADLINE: Duration = Duration::from_secs(10);
-
-/// Refuses hooks that the agent has no right to run. Found out later, that would cost a pod its traffic or its life.
-pub async fn may_run_hooks(api: &Api, namespace: &str, hooks: &[Hook]) -> Result<(), Snag> {
-    let is_exec = |check: &Check| matches!(check.probe, Probe::Exec { .. });
-    let Some(place) = hooks.iter().position(|hook| hook.before_stop.iter().chain(&hook.after_start).any(is_exec))
-    else {
-        return Ok(());
-    };
-    let id = ObjectId::new("authorization.k8s.io/v1", "SelfSubjectAccessReview", "exec");
-    // A WebSocket opens with a GET, and newer API servers ask for create as well.
-    for verb in ["get", "create"] {
-        let right = json!({"namespace": namespace, "verb": verb, "resource": "pods", "subresource": "exec"});
-        let review = json!({"apiVersion": id.api_version, "kind": id.kind, "spec": {"resourceAttributes": right}});
-        if api.namespace(namespace).create(&id, &review, Write::Real).await?["status"]["allowed"] != true {
-            let message = "the agent may not run commands in pods; set allow.exec=true in its chart";
-            return Err(FailureReason::Forbidden.because(message).at(format!("spec.hooks[{place}]")).into());
-        }
-    }
-    Ok(())
-}
 
 pub struct Subject {
     pub api: Api,

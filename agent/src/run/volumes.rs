@@ -10,8 +10,8 @@ use ballast_core::{
         claims::{self, TEMPLATES},
         diff::{REQUESTED_SIZE, requested_size},
         growth::{Mount, Progress, progress},
+        interruption::Interruption,
         json::Object,
-        snag::Snag,
         view::{Set, binding},
     },
     outcome::{FailureReason, WaitReason},
@@ -24,21 +24,21 @@ use crate::cluster::Write;
 impl Executor<'_> {
     /// Kubernetes may have made a claim from the old template since the inspection. Once the template has changed,
     /// nothing would show that the claim is to grow.
-    pub(super) async fn check_grown(&self, live: &Value, next: &Value) -> Result<(), Snag> {
+    pub(super) async fn check_grown(&self, live: &Value, next: &Value) -> Result<(), Interruption> {
         let set = &Set::of(live);
         let growing = || next.items(TEMPLATES).iter().filter(|template| claims::grows(live, template));
         let names: Vec<String> = growing()
             .flat_map(|template| set.ordinals.clone().map(|ordinal| set.claim(template.name(), ordinal)))
             .collect();
-        let claims = self.home().claims(names).await?;
+        let claims = self.namespace().claims(names).await?;
         let mut growth = claims::growth(growing(), &set.name, set.ordinals.clone(), &claims).into_iter();
         match growth.find(|it| it.size.parse().is_ok_and(|size| requested_size(&claims[&it.claim]) < size)) {
-            Some(missed) => Err(Snag::Moved(ObjectId::core("PersistentVolumeClaim", &missed.claim))),
+            Some(missed) => Err(Interruption::Conflict(ObjectId::core("PersistentVolumeClaim", &missed.claim))),
             None => Ok(()),
         }
     }
 
-    async fn is_catching_up(&self, set: &str, claim: &str) -> Result<bool, Snag> {
+    async fn is_catching_up(&self, set: &str, claim: &str) -> Result<bool, Interruption> {
         let id = ObjectId::stateful_set(set);
         Ok(!grows_with_its_template(&self.unchanged(&id).await?, &self.body(&id)?, claim))
     }
@@ -49,24 +49,24 @@ impl Executor<'_> {
         shard: &[String],
         set: &str,
         claims: &[Growth],
-    ) -> Result<(), Snag> {
+    ) -> Result<(), Interruption> {
         let running = self.observe(&[set.into()]).await?.remove(0);
         let in_use = running.set.claims(running.set.ordinals.clone());
-        let (since, trial) = (self.since(lane), self.change.trial(self.now));
+        let (since, context) = (self.since(lane), self.change.health_context(self.now));
         let (mut due, mut growing) = (BTreeSet::new(), None);
         let mut deferred = None;
         for growth in claims {
             let id = ObjectId::core("PersistentVolumeClaim", &growth.claim);
-            let claim = self.home().get(&id).await?.filter(|claim| binding(claim).uid == growth.uid);
-            let (Some(claim), Ok(size)) = (claim, growth.size.parse()) else { return Err(Snag::Moved(id)) };
+            let claim = self.namespace().get(&id).await?.filter(|claim| binding(claim).uid == growth.uid);
+            let (Some(claim), Ok(size)) = (claim, growth.size.parse()) else { return Err(Interruption::Conflict(id)) };
             let old_pod =
-                running.members().find(|pod| pod.claims.contains(&growth.claim) && trial.before.contains(&pod.uid));
+                running.members().find(|pod| pod.claims.contains(&growth.claim) && context.before.contains(&pod.uid));
             let mount = match old_pod {
                 Some(_) => Mount::Old,
                 None if in_use.contains(&growth.claim) => Mount::New,
                 None => Mount::None,
             };
-            let progress = match progress(&claim, size, mount, since, trial) {
+            let progress = match progress(&claim, size, mount, since, context) {
                 // It was small before this revision, which therefore goes on. The next inspection names it.
                 Err(_) if self.is_catching_up(set, &growth.claim).await? => continue,
                 progress => progress?,
@@ -80,7 +80,7 @@ impl Executor<'_> {
                     // With its version, so that a claim that someone has just made larger is not made smaller.
                     let mut patch = json!({"metadata": {"resourceVersion": claim.at("/metadata/resourceVersion")}});
                     patch.put(REQUESTED_SIZE, growth.size.as_str());
-                    self.home().patch(&id, &patch, Write::Real).await?;
+                    self.namespace().patch(&id, &patch, Write::Real).await?;
                 }
             }
             growing.get_or_insert((id, &growth.size));
@@ -90,26 +90,29 @@ impl Executor<'_> {
             self.got_further(lane);
             return Err(wait.with_backoff());
         }
-        self.wake_at(trial.deadline(since));
+        self.wake_at(context.deadline(since));
         if !due.is_empty()
-            && let Err(snag) = self.replace_pods(shard, set, &due).await
+            && let Err(interruption) = self.replace_pods(shard, set, &due).await
         {
-            match &snag {
-                Snag::Wait(wait, _)
+            match &interruption {
+                Interruption::Wait(wait, _)
                     if ![WaitReason::DisruptionBudget, WaitReason::Progressing].contains(&wait.reason) =>
                 {
                     self.got_further(lane)
                 }
                 // Preflight could not know of this restart, so nothing has shown that it can ever happen.
-                Snag::Wait(wait, _) if self.now >= trial.deadline(since) => {
+                Interruption::Wait(wait, _) if self.now >= context.deadline(since) => {
                     return Err(FailureReason::VolumeResizeFailed
                         .because(format!("its pod must restart, and could not: {wait}"))
                         .on(id)
                         .into());
                 }
-                Snag::Wait(..) | Snag::Fail(_) | Snag::Transient(_) | Snag::Moved(_) => {}
+                Interruption::Wait(..)
+                | Interruption::Fail(_)
+                | Interruption::Transient(_)
+                | Interruption::Conflict(_) => {}
             }
-            return Err(snag);
+            return Err(interruption);
         }
         Err(WaitReason::Progressing.because(format!("it is growing to {size}")).on(id).with_backoff())
     }

@@ -8,9 +8,9 @@ use ballast_core::{
     link::Assignment,
     member::{
         health::{self, after},
+        interruption::Interruption,
         journal::{Change, Journal, set_names},
         overdue::Stopwatch,
-        snag::Snag,
     },
     outcome::{Failure, Wait, WaitReason},
     plan::{Plan, plan},
@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// After another manager has undone a write, the write must stand this long before a pod stops.
-const TRUCE: SignedDuration = SignedDuration::from_secs(20);
+const CONTESTED_FOR: SignedDuration = SignedDuration::from_secs(20);
 
 /// Of one change in one direction.
 #[derive(Default)]
@@ -41,7 +41,7 @@ pub struct Progress {
     erring_since: Option<Timestamp>,
     /// The sets that earlier runs had written, before the cluster moved.
     written: HashSet<String>,
-    truce: Option<(Timestamp, Wait)>,
+    contested_until: Option<(Timestamp, Wait)>,
 }
 
 impl Progress {
@@ -73,33 +73,33 @@ impl Target {
         self.journal.value.active()?;
         let span = self.progress.span(&self.journal.value);
         let mut alarm = None;
-        let ended = match self.advance(&mut alarm).instrument(span).await.map_err(Snag::in_mid_change) {
+        let ended = match self.advance(&mut alarm).instrument(span).await.map_err(Interruption::in_mid_change) {
             Ok(()) => self.finish().await,
-            Err(Snag::Fail(failure)) => self.fail(failure).await,
-            Err(Snag::Transient(failure)) if self.has_erred_too_long() => self.fail(failure).await,
-            Err(snag) => Err(snag),
+            Err(Interruption::Fail(failure)) => self.fail(failure).await,
+            Err(Interruption::Transient(failure)) if self.has_erred_too_long() => self.fail(failure).await,
+            Err(interruption) => Err(interruption),
         };
         // What comes next begins with tidying up, so it is left to the next round.
-        let Err(snag) = ended else { return Some(Timestamp::MIN) };
+        let Err(interruption) = ended else { return Some(Timestamp::MIN) };
 
         let (wait, overdue) =
-            self.progress.stopwatch.report(&snag, self.journal.value.change.as_ref()?, Timestamp::now());
-        match &snag {
-            Snag::Wait(..) => self.progress.erring_since = None,
-            Snag::Moved(_) => self
+            self.progress.stopwatch.report(&interruption, self.journal.value.change.as_ref()?, Timestamp::now());
+        match &interruption {
+            Interruption::Wait(..) => self.progress.erring_since = None,
+            Interruption::Conflict(_) => self
                 .progress
                 .written
                 .extend(self.progress.run.take().iter().flat_map(|run| run.written().map(String::from))),
-            Snag::Fail(error) | Snag::Transient(error) => {
+            Interruption::Fail(error) | Interruption::Transient(error) => {
                 tracing::info!(workload = %self.workload, %error, "trying again")
             }
         }
-        if matches!(snag, Snag::Wait(..)) && self.progress.wait.as_ref() != Some(&wait) {
+        if matches!(interruption, Interruption::Wait(..)) && self.progress.wait.as_ref() != Some(&wait) {
             tracing::debug!(workload = %self.workload, %wait, "waiting");
             self.progress.pacing.reset();
         }
         self.progress.wait = Some(wait);
-        alarm.into_iter().chain(overdue).chain(self.progress.pacing.after(&snag)).min()
+        alarm.into_iter().chain(overdue).chain(self.progress.pacing.after(&interruption)).min()
     }
 
     fn has_erred_too_long(&mut self) -> bool {
@@ -107,19 +107,23 @@ impl Target {
         self.journal.value.active().is_some_and(|change| now >= after(since, change.policy.pod_timeout))
     }
 
-    async fn advance(&mut self, alarm: &mut Option<Timestamp>) -> Result<(), Snag> {
+    async fn advance(&mut self, alarm: &mut Option<Timestamp>) -> Result<(), Interruption> {
         // An edit copies the journal, which most wake-ups have no need of.
         let followed = self.progress.followed.as_ref().filter(|_| self.progress.is_running());
         if let Some(assignment) = self.assignment.as_ref().filter(|it| followed.is_none_or(|old| !Arc::ptr_eq(old, it)))
         {
             let policy = |journal: &Journal| journal.active().map(|change| change.policy.clone());
             let before = policy(&self.journal.value);
-            self.agent.store.edit(&mut self.journal, |journal| journal.follow(assignment)).await?;
+            self.agent.store.edit(&mut self.journal, |journal| journal.update_from(assignment)).await?;
             self.progress.followed = Some(assignment.clone());
             if self.progress.is_running()
                 && before.zip(policy(&self.journal.value)).is_some_and(|(old, new)| !old.plans_like(&new))
             {
-                return Err(Snag::Moved(ObjectId::new("ballast.dev/v1alpha1", "FleetWorkload", &self.workload.name)));
+                return Err(Interruption::Conflict(ObjectId::new(
+                    "ballast.dev/v1alpha1",
+                    "FleetWorkload",
+                    &self.workload.name,
+                )));
             }
         }
         let Some(change) = self.journal.value.active().cloned() else { return Ok(()) };
@@ -129,17 +133,17 @@ impl Target {
         };
 
         let now = Timestamp::now();
-        let truce = self.progress.truce.clone().filter(|(until, _)| now < *until);
+        let contested_until = self.progress.contested_until.clone().filter(|(until, _)| now < *until);
         let mut executor = Executor {
             agent: &self.agent,
             workload: &self.workload,
-            bell: &self.bell,
+            notifier: &self.notifier,
             journal: &mut self.journal,
             change: &change,
             run: &mut run,
-            brake: change.brake().or_else(|| self.slot.brake().filter(|_| !change.is_rolling_back())),
-            alarm: truce.as_ref().map(|(until, _)| *until),
-            truce: truce.map(|(_, wait)| wait),
+            pause: change.pause().or_else(|| self.slot.pause().filter(|_| !change.is_rolling_back())),
+            alarm: contested_until.as_ref().map(|(until, _)| *until),
+            contested_until: contested_until.map(|(_, wait)| wait),
             now,
         };
         let result = executor.advance().await;
@@ -149,9 +153,9 @@ impl Target {
     }
 
     /// After a crash, a failure or a surprise, what is left is whatever an inspection now finds.
-    async fn plan_the_rest(&mut self, change: &Change) -> Result<Run, Snag> {
+    async fn plan_the_rest(&mut self, change: &Change) -> Result<Run, Interruption> {
         let now = Timestamp::now();
-        if let Some((until, wait)) = self.progress.truce.clone().filter(|(until, _)| now < *until) {
+        if let Some((until, wait)) = self.progress.contested_until.clone().filter(|(until, _)| now < *until) {
             return Err(wait.until(until));
         }
         let journal = &self.journal.value;
@@ -168,7 +172,7 @@ impl Target {
         // A pod that the change has broken must not go unnoticed while the inspection waits for something else.
         if inspection.as_ref().is_err_and(health::judges_during) && !change.is_rolling_back() {
             for running in set_names(&change.bundle).filter_map(|name| self.agent.cache.running(&self.workload, name)) {
-                health::judge(&running, change.trial(now))?;
+                health::judge(&running, change.health_context(now))?;
             }
         }
         let inspection = inspection?;
@@ -186,8 +190,10 @@ impl Target {
         {
             let object = ObjectId::stateful_set(&undone.name);
             let rival = inspection.rivals.get(&object).map_or("another manager", String::as_str);
-            self.progress.truce =
-                Some((now + TRUCE, WaitReason::Contested.because(format!("{rival} changed it back")).on(object)));
+            self.progress.contested_until = Some((
+                now + CONTESTED_FOR,
+                WaitReason::Contested.because(format!("{rival} changed it back")).on(object),
+            ));
         }
         if !change.is_rolling_back() {
             self.agent.store.edit(&mut self.journal, |journal| journal.note_sizes(&inspection.findings)).await?;
@@ -195,7 +201,7 @@ impl Target {
         Ok(Run::new(plan.into(), inspection, self.progress.span(&self.journal.value)))
     }
 
-    async fn finish(&mut self) -> Result<(), Snag> {
+    async fn finish(&mut self) -> Result<(), Interruption> {
         let inspection = self.progress.run.as_ref().map(|run| &run.inspection);
         let finish = |journal: &mut Journal| {
             journal.note_left(inspection.map_or(&[], |it| &it.left));
@@ -213,7 +219,7 @@ impl Target {
         Ok(())
     }
 
-    async fn fail(&mut self, failure: Failure) -> Result<(), Snag> {
+    async fn fail(&mut self, failure: Failure) -> Result<(), Interruption> {
         let start = self.start(self.journal.value.sets().into_iter());
         self.agent.store.edit(&mut self.journal, |journal| journal.fail(failure.clone(), start)).await?;
         tracing::error!(workload = %self.workload, reason = %failure.reason, %failure, "the change failed");

@@ -18,10 +18,10 @@ use ballast_core::{
     id::{PermitId, WorkloadKey},
     link::{Assignment, Goal},
     member::{
+        interruption::Interruption,
         journal::{Journal, Start},
         permit,
-        snag::Snag,
-        standing::Standing,
+        reporter::Reporter,
     },
     outcome::Wait,
 };
@@ -31,17 +31,17 @@ use tokio::sync::watch;
 pub use registry::Targets;
 
 use self::{change::Progress, pacing::Pacing, preflight::Preflight, slot::Slot};
-use crate::{Agent, cluster::Bell, run, store::Stored};
+use crate::{Agent, cluster::Notifier, run, store::Stored};
 
 struct Target {
     agent: Arc<Agent>,
     workload: WorkloadKey,
-    bell: Arc<Bell>,
+    notifier: Arc<Notifier>,
     assignment: Option<Arc<Assignment>>,
     journal: Stored<Journal>,
     answered: Option<PermitId>,
     /// Its journal was lost, perhaps in mid-change.
-    interrupted: bool,
+    journal_lost: bool,
     /// For looking at pods that were down when it was handed back.
     left_down: Pacing,
     slot: Slot,
@@ -64,14 +64,14 @@ impl Target {
             slot.take(&agent.slots);
         }
         Self {
-            bell: agent.cache.bell(&workload),
+            notifier: agent.cache.notifier(&workload),
             answered: journal.value.permit,
             slot,
             agent,
             workload,
             journal,
             assignment: None,
-            interrupted: false,
+            journal_lost: false,
             left_down: Pacing::default(),
             preflight: None,
             inspecting: Pacing::default(),
@@ -100,7 +100,7 @@ impl Target {
             self.publish();
             tokio::select! {
                 _ = assignments.changed() => {}
-                () = self.bell.rung.notified() => {}
+                () = self.notifier.wake.notified() => {}
                 () = pacing::sleep_until(alarm) => {}
             }
         }
@@ -112,19 +112,19 @@ impl Target {
         if leaving {
             (self.progress, self.preflight) = (Progress::default(), None);
         }
-        if let Err(snag) = run::clear_foreign_statuses(&self.agent, &self.workload).await
+        if let Err(interruption) = run::clear_foreign_statuses(&self.agent, &self.workload).await
             && !leaving
         {
-            self.obstacle = Some(snag.as_wait());
-            return self.pacing.after(&snag);
+            self.obstacle = Some(interruption.as_wait());
+            return self.pacing.after(&interruption);
         }
         self.obstacle = None;
         if !self.progress.is_running() {
             let tidied = self.tidy(leaving).await;
-            self.obstacle = tidied.as_ref().err().map(Snag::as_wait);
+            self.obstacle = tidied.as_ref().err().map(Interruption::as_wait);
             match tidied {
                 Ok(()) => self.pacing.reset(),
-                Err(snag) => return self.pacing.after(&snag),
+                Err(interruption) => return self.pacing.after(&interruption),
             }
         }
         let left_down = self.await_pods_left_down().await;
@@ -155,12 +155,12 @@ impl Target {
     }
 
     /// Finishes or undoes what a run that has ended, or an agent that died, left half done.
-    async fn tidy(&mut self, leaving: bool) -> Result<(), Snag> {
+    async fn tidy(&mut self, leaving: bool) -> Result<(), Interruption> {
         if !leaving && self.agent.store.is_damaged(&self.journal.value) {
             self.agent.store.recover(&mut self.journal).await?;
             self.answered = self.answered.max(self.journal.value.permit);
         }
-        self.agent.follow(&self.journal.value).await?;
+        self.agent.track_inventory(&self.journal.value).await?;
         run::restore_traffic(&self.agent, &mut self.journal, |_| true).await?;
         let onward = self.journal.value.active().is_some_and(|change| !change.paused) && !leaving;
         run::finish_recreations(&self.agent, &mut self.journal, onward).await?;
@@ -180,11 +180,11 @@ impl Target {
 
     fn publish(&self) {
         let sight = |set: &str| self.agent.cache.running(&self.workload, set);
-        let standing = Standing {
+        let reporter = Reporter {
             journal: &self.journal.value,
             assignment: self.assignment.as_deref(),
             answered: self.answered,
-            interrupted: self.interrupted,
+            journal_lost: self.journal_lost,
             parked: !self.slot.is_held(),
             preflight: self.preflight.as_ref(),
             wait: self.progress.wait.as_ref(),
@@ -192,6 +192,6 @@ impl Target {
             sight: if self.agent.cache.is_current() { Some(&sight) } else { None },
             notes: &self.notes,
         };
-        self.agent.targets.publish(&self.agent.metrics, standing.report());
+        self.agent.targets.publish(&self.agent.metrics, reporter.report());
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use backon::ExponentialBackoff;
 use ballast_core::member::{
     health::after,
-    snag::{Recheck, Snag},
+    interruption::{Interruption, Recheck},
 };
 use jiff::Timestamp;
 
@@ -23,11 +23,14 @@ impl Pacing {
         self.0 = None;
     }
 
-    pub fn after(&mut self, snag: &Snag) -> Option<Timestamp> {
-        match snag {
-            Snag::Wait(_, Recheck::OnChange) => None,
-            Snag::Wait(_, Recheck::At(time)) => Some(*time),
-            Snag::Wait(_, Recheck::Backoff) | Snag::Fail(_) | Snag::Transient(_) | Snag::Moved(_) => {
+    pub fn after(&mut self, interruption: &Interruption) -> Option<Timestamp> {
+        match interruption {
+            Interruption::Wait(_, Recheck::OnChange) => None,
+            Interruption::Wait(_, Recheck::At(time)) => Some(*time),
+            Interruption::Wait(_, Recheck::Backoff)
+            | Interruption::Fail(_)
+            | Interruption::Transient(_)
+            | Interruption::Conflict(_) => {
                 let fresh = || (Instant::now(), backoff(Duration::from_millis(25), Duration::from_secs(2)));
                 let (began, delays) = self.0.get_or_insert_with(fresh);
                 // An inspection is many requests, and what has stood for long is unlikely to go in the next second.

@@ -6,10 +6,10 @@ use ballast_core::{
     findings::Purpose,
     link::Assignment,
     member::{
+        interruption::Interruption,
         journal::{self, Journal},
         permit::{self, Need},
         preflight::{self, QUIET, Verdict},
-        snag::Snag,
     },
     outcome::WaitReason,
 };
@@ -29,7 +29,7 @@ pub type Preflight = preflight::Preflight<Inspection>;
 impl Target {
     /// Gives the time at which to inspect again.
     pub(super) async fn prepare(&mut self, assignment: &Arc<Assignment>) -> Option<Timestamp> {
-        let (moved, now) = (self.bell.take_moved(), Timestamp::now());
+        let (changed, now) = (self.notifier.take_changed(), Timestamp::now());
         if self.journal.value.change_for(&assignment.attempt).is_some() {
             self.preflight = None;
             return None;
@@ -43,7 +43,7 @@ impl Target {
         let offered = permit::unanswered(assignment, self.answered).is_some();
         let mut preflight = self.preflight.take().filter(|preflight| preflight.is_for(assignment));
         match &mut preflight {
-            Some(preflight) => preflight.notice(moved, |set| self.agent.cache.running(&self.workload, set), now),
+            Some(preflight) => preflight.notice(changed, |set| self.agent.cache.running(&self.workload, set), now),
             None => self.inspecting.reset(),
         }
         let mut preflight = match preflight.filter(|preflight| preflight.holds(offered, now)) {
@@ -67,17 +67,18 @@ impl Target {
         };
         trace::set_parent(&span, &assignment.traceparent);
         let verdict = self.judge(assignment).instrument(span.clone()).await.unwrap_or_else(Verdict::Stopped);
-        if let Verdict::Stopped(Snag::Fail(refusal)) = &verdict {
+        if let Verdict::Stopped(Interruption::Fail(refusal)) = &verdict {
             trace::fail(&span, refusal.reason.as_str(), &refusal.to_string());
         }
-        let preflight = Preflight::new(assignment.clone(), verdict, made, |snag| self.inspecting.after(snag));
+        let preflight =
+            Preflight::new(assignment.clone(), verdict, made, |interruption| self.inspecting.after(interruption));
         if preflight.due.is_none() && !matches!(preflight.verdict, Verdict::Stopped(_)) {
             self.inspecting.reset();
         }
         preflight
     }
 
-    async fn judge(&mut self, assignment: &Assignment) -> Result<Verdict<Inspection>, Snag> {
+    async fn judge(&mut self, assignment: &Assignment) -> Result<Verdict<Inspection>, Interruption> {
         let mut inspection = inspect(&self.agent, Request::of(assignment, &self.journal.value)).await?;
         self.notes.clone_from(&inspection.notes);
         inspection.differences = Vec::new();
@@ -118,16 +119,16 @@ impl Target {
 
         let start = self.start(journal::set_names(&inspection.bundle));
         let (began, mut next) = (start.now, self.journal.value.clone());
-        next.last_good_lost |= self.interrupted;
+        next.last_good_lost |= self.journal_lost;
         next.begin(assignment, inspection.bundle.clone(), &inspection.findings, &inspection.found, start);
         next.approve(inspection.at_risk.clone());
-        if let Err(snag) = self.agent.store.save(&mut self.journal, next).await {
-            (preflight.due, preflight.verdict) = (self.inspecting.after(&snag), Verdict::Stopped(snag));
+        if let Err(interruption) = self.agent.store.save(&mut self.journal, next).await {
+            (preflight.due, preflight.verdict) = (self.inspecting.after(&interruption), Verdict::Stopped(interruption));
             return Some(preflight);
         }
         tracing::info!(workload = %self.workload, revision = assignment.attempt.revision.0, purpose = ?inspection.findings.purpose, "began a change");
         self.repairs.extend((inspection.findings.purpose == Purpose::Repair).then_some(began));
-        self.interrupted = false;
+        self.journal_lost = false;
         self.begin(plan, std::mem::take(inspection));
         None
     }

@@ -29,7 +29,7 @@ impl Slot {
     }
 
     /// Why no new work may begin.
-    pub fn brake(&self) -> Option<Wait> {
+    pub fn pause(&self) -> Option<Wait> {
         (!self.is_held()).then(|| WaitReason::Progressing.because("the agent is changing as many workloads as it may"))
     }
 

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Files, undone,
+    Files, rollback_notice,
     wait::{Since, Wait},
 };
 use crate::{
@@ -44,7 +44,7 @@ impl Args {
         let objects = check(files::read(&self.files.paths)?, hub)?;
         let workloads = apply(hub, &objects, self.force_conflicts, |line| Ok(say(line)?)).await?;
         for workload in &workloads {
-            if let Some(why) = undone::of_stored(&hub.client, workload).await? {
+            if let Some(why) = rollback_notice::of_stored(&hub.client, workload).await? {
                 note(format!("{}: {why}", workload.key()));
             }
         }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{
     Files,
     apply::{self, Kind},
-    undone,
+    rollback_notice,
 };
 use crate::{
     files::{self, Document},
@@ -64,7 +64,7 @@ impl Args {
             let answer = operator.plan(PlanRequest { workload: document.object.to_string(), secrets }).await;
             plans.push(answer.with_context(|| document.place())?.into_inner());
             left_out.extend(
-                undone::of_file(&hub.client, &document)
+                rollback_notice::of_file(&hub.client, &document)
                     .await?
                     .map(|why| format!("FleetWorkload/{}: {why}", document.name())),
             );

@@ -42,7 +42,7 @@ const LIMITS: &[(&str, &str, &str)] = &[
     ("Reports in a message", "controller/src/link/stream.rs", "MAX_REPORTS_PER_MESSAGE"),
     ("An agent's reports a second", "controller/src/link/stream.rs", "REPORTS_PER_SECOND"),
     ("An agent's reports in a burst", "controller/src/link/stream.rs", "REPORT_BURST"),
-    ("Connections that carry no cluster's stream", "controller/src/lobby.rs", "MAX_GUESTS"),
+    ("Connections that carry no cluster's stream", "controller/src/limiter.rs", "MAX_COUNTED"),
     ("Streams on a connection", "controller/src/server.rs", "MAX_STREAMS_PER_CONNECTION"),
     ("Operators' credentials being checked at once", "controller/src/operator/access.rs", "MOST_CHECKS"),
     ("A watch, before the caller's rights are checked anew", "controller/src/operator/mod.rs", "WATCH_LIFETIME"),

@@ -1,6 +1,6 @@
 //! Ballast's own marks on a member's objects, which would bury the differences that a user has made.
 
-use ballast_core::member::marks::{CONFIG_SEEN, NAMESPACE, RELEASED_BY, STRATEGY, WORKLOAD};
+use ballast_core::member::labels::{CONFIG_SEEN, NAMESPACE, RELEASED_BY, STRATEGY, WORKLOAD};
 use ballast_proto::wire::{Difference, Effect};
 
 use super::object_of;

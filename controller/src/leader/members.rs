@@ -112,7 +112,7 @@ impl Leader {
                 return Err(Status::failed_precondition("the agent keeps claiming later epochs"));
             }
         }
-        self.fleet.witness(hello.epoch);
+        self.fleet.observe_epoch(hello.epoch);
         if hello.epoch > self.epoch {
             return Err(Status::unavailable("the agent has seen a later leader; try again"));
         }

@@ -152,17 +152,17 @@ impl Drop for Leader {
 impl Leader {
     /// Takes in all that the hub has, so that no decision is made on part of it.
     fn load(&mut self, Mirror { clusters, budgets, secrets, workloads, revisions, actions }: Mirror) {
-        self.follow(clusters, Self::cluster_changed);
-        self.follow(budgets, Self::budget_changed);
-        self.follow(secrets, Self::secret_changed);
-        self.follow(workloads, Self::workload_changed);
+        self.subscribe(clusters, Self::cluster_changed);
+        self.subscribe(budgets, Self::budget_changed);
+        self.subscribe(secrets, Self::secret_changed);
+        self.subscribe(workloads, Self::workload_changed);
         // Only the leader writes revisions, so it needs no watch on them.
         self.load_revisions(revisions.objects.into_values());
-        self.follow(actions, Self::action_changed);
+        self.subscribe(actions, Self::action_changed);
     }
 
     /// Applies every object of a kind now, and each change from then on.
-    fn follow<K: Watched>(&mut self, Copies { objects, mut follower }: Copies<K>, apply: fn(&mut Self, Change<K>)) {
+    fn subscribe<K: Watched>(&mut self, Copies { objects, mut follower }: Copies<K>, apply: fn(&mut Self, Change<K>)) {
         objects.into_values().for_each(|object| apply(self, Change::Applied(object)));
         let term = self.term.clone();
         self.tasks.spawn(async move {

@@ -7,7 +7,7 @@ use ballast_core::{
     bundle::{SecretMetadata, SecretValue},
     fleet::{HubSecret, HubSecrets, Snapshot, WorkloadInput},
     id::{Revision, Uid, WorkloadKey},
-    member::marks,
+    member::labels,
     outcome::{Failure, FailureReason},
     selector::Labels,
     spec::{DISTRIBUTE_LABEL, WorkloadStatus},
@@ -242,7 +242,7 @@ pub(crate) fn hub_secret(secret: &Secret) -> HubSecret {
             false => format!("{}/{}", uid_of(&secret.metadata), secret.resource_version().unwrap_or_default()),
         },
         is_copy,
-        restarts: !is_copy && secret.annotations().get(marks::RESTART).is_none_or(|value| value != "false"),
+        restarts: !is_copy && secret.annotations().get(labels::RESTART).is_none_or(|value| value != "false"),
         r#type: r#type.cloned().unwrap_or("Opaque".into()),
         metadata: SecretMetadata::for_members(secret.labels(), secret.annotations()),
         data: values

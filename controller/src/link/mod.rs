@@ -18,7 +18,7 @@ pub use outbox::Outbox;
 use tonic::{Request, Response, Status, Streaming, body::Body, codec::Codec as _, server::Grpc, service::Routes};
 use tower::service_fn;
 
-use crate::{authority::Member, hub::Hub, lobby::Connection, pace::Pace, server::MAX_OPEN_CALL_BYTES};
+use crate::{authority::Member, hub::Hub, limiter::Connection, pace::Pace, server::MAX_OPEN_CALL_BYTES};
 
 struct LinkService {
     hub: Hub,

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     authority::Member,
     hub::{Hub, Term},
-    lobby::Connection,
+    limiter::Connection,
     pace::Pace,
 };
 
@@ -79,9 +79,9 @@ pub async fn open(
         cluster: cluster.to_string(),
         ca_bundle: hub.authority().bundle.clone(),
     };
-    let excuse = connection.excuse();
+    let exempt = connection.exempt();
     tokio::spawn(async move {
-        let _excuse = excuse;
+        let _exemption = exempt;
         let ended = session.outbox.closed.run_until_cancelled(session.listen(&mut incoming)).await;
         ended.and_then(Result::err).into_iter().for_each(|why| session.outbox.close(why));
     });

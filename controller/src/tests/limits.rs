@@ -20,7 +20,7 @@ use tokio::net::TcpStream;
 use tonic::Code;
 
 use super::harness::{Agent, Site, hello};
-use crate::lobby::MAX_GUESTS;
+use crate::limiter::MAX_COUNTED;
 
 fn batch(reports: impl IntoIterator<Item = wire::Report>) -> Up {
     Up::Reports(wire::Reports { reports: reports.into_iter().collect() })
@@ -103,13 +103,13 @@ async fn idle_connections_are_closed_to_make_room_and_a_clusters_stream_is_not()
     let (site, replica) = Site::start().await;
     let mut agent = site.member(&replica, "a").await.connect(&replica, &[]).await;
     let mut idle = Vec::new();
-    for _ in 0..MAX_GUESTS + 10 {
+    for _ in 0..MAX_COUNTED + 10 {
         idle.push(TcpStream::connect(&replica.address).await.unwrap());
     }
 
     let _latecomer = site.member(&replica, "b").await.connect(&replica, &[]).await;
     let is_closed = |socket: &TcpStream| socket.try_read(&mut [0]).is_ok_and(|bytes| bytes == 0);
-    assert!(is_closed(&idle[0]) && !is_closed(&idle[MAX_GUESTS]));
+    assert!(is_closed(&idle[0]) && !is_closed(&idle[MAX_COUNTED]));
     site.apply("db", "v1", &json!({})).await;
     agent.ask(1).await;
 }

@@ -49,10 +49,10 @@ type Verdict = Option<Result<String, String>>;
 impl Fleet {
     /// Takes in an action that has no status yet. It is harmless to do so twice.
     pub fn act(&mut self, uid: Uid, namespace: &str, spec: Result<ActionSpec, Failure>, by: String, now: Timestamp) {
-        if self.books.verdicts.contains_key(&uid) {
+        if self.ledger_state.verdicts.contains_key(&uid) {
             // Storing the ledger again is the simplest proof that it holds the verdict.
-            self.books.unwritten.verdicts.push(uid);
-            self.books.changed = true;
+            self.ledger_state.unwritten.verdicts.push(uid);
+            self.ledger_state.changed = true;
         } else if self.actions.pending.iter().all(|request| request.uid != uid) {
             match spec {
                 Ok(spec) => {
@@ -72,7 +72,7 @@ impl Fleet {
 
     /// Forgets the actions that now have a status, or are gone.
     pub fn retain_actions(&mut self, undecided: impl Fn(&Uid) -> bool) {
-        self.books.verdicts.retain(|uid, _| undecided(uid));
+        self.ledger_state.verdicts.retain(|uid, _| undecided(uid));
         self.actions.pending.retain(|request| undecided(&request.uid));
     }
 
@@ -93,14 +93,14 @@ impl Fleet {
             let result = if verdict.is_ok() { ActionResult::Applied } else { ActionResult::Rejected };
             let message = verdict.unwrap_or_else(|why| why);
             let status = ActionStatus { result, message, revision, by: request.by, at: self.now };
-            self.books.verdicts.insert(request.uid.clone(), status);
-            self.books.unwritten.verdicts.push(request.uid);
-            self.books.changed = true;
-            self.stale.extend(self.ids.get(&request.workload));
+            self.ledger_state.verdicts.insert(request.uid.clone(), status);
+            self.ledger_state.unwritten.verdicts.push(request.uid);
+            self.ledger_state.changed = true;
+            self.needs_rebuild.extend(self.ids.get(&request.workload));
             self.actions.pending.remove(place);
             return true;
         }
-        !self.dirty.is_empty()
+        !self.needs_evaluation.is_empty()
     }
 
     fn judge(&mut self, request: &Request) -> Verdict {
@@ -150,7 +150,9 @@ impl Fleet {
         Some(match spec.action {
             Action::Approve => {
                 let of_volumes = spec.volumes || spec.stage.is_none() && self.stages_that_wait(id).is_empty();
-                if of_volumes && workload.sums.inspecting > 0 && self.now < request.patience_ends + INSPECTION_PATIENCE
+                if of_volumes
+                    && workload.totals.inspecting > 0
+                    && self.now < request.patience_ends + INSPECTION_PATIENCE
                 {
                     return None;
                 }
@@ -222,7 +224,7 @@ impl Workload {
 
     fn retry(&mut self, chosen: Vec<ClusterName>) -> Result<String, String> {
         let progress = &self.record.progress;
-        let reported = self.targets.iter().filter(|(_, target)| target.share.failed || target.is_interrupted());
+        let reported = self.targets.iter().filter(|(_, target)| target.contribution.failed || target.is_interrupted());
         let reported = reported.map(|(name, _)| name);
         let failed = reported.chain(progress.failures.keys()).filter(|name| chosen.is_empty() || chosen.contains(name));
         let failed: BTreeSet<_> = failed.cloned().collect();

@@ -65,7 +65,7 @@ impl Fleet {
         if approved.is_empty() {
             return Err("nothing waits for approval; only a stage can be approved ahead of time, by its name".into());
         }
-        let rest = match workload.sums.risky.saturating_sub(risks.len()) {
+        let rest = match workload.totals.risky.saturating_sub(risks.len()) {
             0 => String::new(),
             count => format!("; the risks to volumes in {} need their own approval", counted(count, "cluster")),
         };
@@ -95,7 +95,8 @@ impl Fleet {
         }
         let chosen =
             |name: &ClusterName| spec.clusters.is_empty() || spec.clusters.iter().any(|it| it == name.as_str());
-        let waiting = self.workloads[&id].targets.iter().filter(|(name, target)| target.share.risky && chosen(name));
+        let waiting =
+            self.workloads[&id].targets.iter().filter(|(name, target)| target.contribution.risky && chosen(name));
         let risks = waiting.filter_map(|(name, target)| Some((name.clone(), target.risks.as_ref()?.digest)));
         Ok(risks.take(MOST_APPROVALS - stored).collect())
     }

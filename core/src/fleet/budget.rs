@@ -13,7 +13,7 @@ use crate::{
 
 /// One domain of one budget, by their places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Seat {
+pub(super) struct DomainRef {
     pub budget: usize,
     pub domain: usize,
 }
@@ -111,10 +111,10 @@ fn scope(mut written: Value) -> Option<BudgetSpec> {
     BudgetSpec::parse(&written).ok()
 }
 
-pub(super) fn seats(budgets: &mut [Budget], cluster: &Labels) -> Vec<Seat> {
+pub(super) fn domain_refs(budgets: &mut [Budget], cluster: &Labels) -> Vec<DomainRef> {
     budgets
         .iter_mut()
         .zip(0..)
-        .filter_map(|(it, budget)| Some(Seat { budget, domain: it.domain_of(cluster)? }))
+        .filter_map(|(it, budget)| Some(DomainRef { budget, domain: it.domain_of(cluster)? }))
         .collect()
 }

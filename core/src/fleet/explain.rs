@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{
     Fleet, Obstacle,
-    budget::Seat,
+    budget::DomainRef,
     gates::Gate,
     target::{Situation, Why},
     workload::{Life, Workload, WorkloadId},
@@ -97,7 +97,7 @@ impl<'a> Explainer<'a> {
                 plain(&format!("{risks}; `ballast approve` allows it"))
             }
             Why::Diverged => plain(&explain_divergence(it)),
-            Why::Interrupted => plain(
+            Why::JournalLost => plain(
                 "its agent lost its journal in mid-change, and has no revision to roll back to; \
                  `ballast retry` goes on with this one, and a new revision or `ballast rollback` replaces it",
             ),
@@ -179,9 +179,12 @@ impl Fleet {
             },
             Gate::Accounted(id) => {
                 let workload = &self.workloads[id];
-                let names =
-                    workload.targets.iter().filter(|(_, it)| it.share.unaccounted).map(|(name, _)| name.to_string());
-                let names = listing(names, workload.sums.unaccounted);
+                let names = workload
+                    .targets
+                    .iter()
+                    .filter(|(_, it)| it.contribution.unaccounted)
+                    .map(|(name, _)| name.to_string());
+                let names = listing(names, workload.totals.unaccounted);
                 WaitReason::Permit.because(format!("nothing starts until what runs in {names} is accounted for"))
             }
             Gate::Healthy(id) => self.workloads[id].explain_halt(),
@@ -190,8 +193,8 @@ impl Fleet {
             Gate::Approved(id, stage) => self.workloads[id].explain_approval(*stage),
             Gate::Room(id, stage) => {
                 let workload = &self.workloads[id];
-                let busy = workload.down.iter().filter(|name| workload.targets[*name].share.busy);
-                let holders = listing(busy.clone().map(ToString::to_string), workload.sums.busy)
+                let busy = workload.down.iter().filter(|name| workload.targets[*name].contribution.busy);
+                let holders = listing(busy.clone().map(ToString::to_string), workload.totals.busy)
                     + &self.suggest_expedite(busy.map(|name| (workload, name)));
                 let most = counted(workload.concurrency(*stage), "cluster");
                 let message = format!("at most {most} may change at once; held by {holders}");
@@ -205,27 +208,27 @@ impl Fleet {
                 let until = self.budgets[*place].next_change.map(|at| format!(" until {at}")).unwrap_or_default();
                 budget(*place, WaitReason::Window, "spec.windows", format!("has no open window{until}"))
             }
-            Gate::Concurrent(seat) | Gate::Unavailable(seat) => {
-                let domain = &self.budgets[seat.budget].domains[seat.domain];
+            Gate::Concurrent(domain_ref) | Gate::Unavailable(domain_ref) => {
+                let domain = &self.budgets[domain_ref.budget].domains[domain_ref.domain];
                 let busy = matches!(gate, Gate::Concurrent(_));
                 let (field, total, state) = match busy {
                     true => ("spec.maxConcurrent", domain.busy, "held by"),
                     false => ("spec.maxUnavailable", domain.down, "changing, degraded or unreachable:"),
                 };
                 let place = if domain.name.is_empty() { String::new() } else { format!(" in {}", domain.name) };
-                let holders = self.occupants(*seat, busy).map(|(it, name)| format!("{} in {name}", it.key));
-                let holders = listing(holders, total) + &self.suggest_expedite(self.occupants(*seat, busy));
-                budget(seat.budget, WaitReason::Permit, field, format!("has no room{place}; {state} {holders}"))
+                let holders = self.occupants(*domain_ref, busy).map(|(it, name)| format!("{} in {name}", it.key));
+                let holders = listing(holders, total) + &self.suggest_expedite(self.occupants(*domain_ref, busy));
+                budget(domain_ref.budget, WaitReason::Permit, field, format!("has no room{place}; {state} {holders}"))
             }
-            Gate::Domain(seat) if self.must_yield(*seat) => {
-                let name = &self.budgets[seat.budget].domains[seat.domain].name;
+            Gate::Domain(domain_ref) if self.must_yield(*domain_ref) => {
+                let name = &self.budgets[domain_ref.budget].domains[domain_ref.domain].name;
                 let message = format!("gives another domain its turn, once the changes in {name} have ended");
-                budget(seat.budget, WaitReason::Permit, "spec.maxDomains", message)
+                budget(domain_ref.budget, WaitReason::Permit, "spec.maxDomains", message)
             }
-            Gate::Domain(Seat { budget: place, .. }) | Gate::SpareDomain(place) => {
+            Gate::Domain(DomainRef { budget: place, .. }) | Gate::SpareDomain(place) => {
                 let active = self.budgets[*place].domains.iter().zip(0..).filter(|(domain, _)| domain.busy > 0);
                 let holders = active.filter_map(|(it, domain)| {
-                    let (workload, name) = self.occupants(Seat { budget: *place, domain }, true).next()?;
+                    let (workload, name) = self.occupants(DomainRef { budget: *place, domain }, true).next()?;
                     Some(format!("{} ({} in {name})", it.name, workload.key))
                 });
                 let message =
@@ -240,15 +243,21 @@ impl Fleet {
     }
 
     /// The targets of a domain that hold permits, or else all that count against `maxUnavailable`.
-    pub(super) fn occupants(&self, seat: Seat, busy: bool) -> impl Iterator<Item = (&Workload, &ClusterName)> {
-        let budget = &self.budgets[seat.budget];
-        let only = budget.is_per_cluster().then(|| budget.domains[seat.domain].name.as_str());
-        let covered = self.workloads.values().filter(move |workload| workload.covered.get(seat.budget) == Some(&true));
+    pub(super) fn occupants(
+        &self,
+        domain_ref: DomainRef,
+        busy: bool,
+    ) -> impl Iterator<Item = (&Workload, &ClusterName)> {
+        let budget = &self.budgets[domain_ref.budget];
+        let only = budget.is_per_cluster().then(|| budget.domains[domain_ref.domain].name.as_str());
+        let covered =
+            self.workloads.values().filter(move |workload| workload.covered.get(domain_ref.budget) == Some(&true));
         covered.flat_map(move |workload| {
             let all = only.is_none().then(|| workload.down.iter()).into_iter().flatten();
             all.chain(only.and_then(|name| workload.down.get(name)))
                 .filter(move |name| {
-                    (!busy || workload.targets[*name].share.busy) && self.clusters[*name].seats.contains(&seat)
+                    (!busy || workload.targets[*name].contribution.busy)
+                        && self.clusters[*name].domain_refs.contains(&domain_ref)
                 })
                 .map(move |name| (workload, name))
         })
@@ -257,7 +266,7 @@ impl Fleet {
 
 impl Workload {
     pub(super) fn explain_halt(&self) -> Wait {
-        let failed = counted(self.failures() + self.sums.rolling_back, "cluster");
+        let failed = counted(self.failures() + self.totals.rolling_back, "cluster");
         let message = format!(
             "{failed} refused or failed revision {}; at most {} may",
             self.revision(),
@@ -273,12 +282,12 @@ impl Workload {
 
     /// Why the first stage that is not complete is not.
     pub(super) fn explain_frontier(&self) -> Wait {
-        let (name, sums) = (self.rollout.stage_name(self.frontier), self.sums_of(self.frontier));
+        let (name, totals) = (self.rollout.stage_name(self.frontier), self.totals_of(self.frontier));
         match self.soak_ends() {
             Some(end) => WaitReason::Soak.because(format!("stage {name} soaks until {end:.0}")),
-            None if sums.selected == 0 => WaitReason::Stage.because(format!("stage {name} selects no cluster")),
+            None if totals.selected == 0 => WaitReason::Stage.because(format!("stage {name} selects no cluster")),
             None if !self.is_approved(self.frontier) => self.explain_approval(self.frontier),
-            None if sums.passing + sums.lagging == 0 => {
+            None if totals.passing + totals.lagging == 0 => {
                 WaitReason::Stage.because(format!("every cluster of stage {name} is paused or excused"))
             }
             None => WaitReason::Stage.because(format!("stage {name} is not complete")),

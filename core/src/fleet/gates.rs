@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Effect, Fleet, MAX_LEDGER_ENTRIES,
-    budget::Seat,
+    budget::DomainRef,
     ledger::Permit,
     queue::LineKey,
     target::Situation,
@@ -35,10 +35,10 @@ pub(super) enum Gate {
     Room(WorkloadId, usize),
     Readable(usize),
     Window(usize),
-    Concurrent(Seat),
-    Unavailable(Seat),
+    Concurrent(DomainRef),
+    Unavailable(DomainRef),
     /// The domain is being changed already, or the budget has one to spare.
-    Domain(Seat),
+    Domain(DomainRef),
     SpareDomain(usize),
     Capacity(ClusterName),
 }
@@ -52,12 +52,14 @@ pub(super) struct Needs {
 
 impl Fleet {
     pub(super) fn is_open(&self, gate: &Gate) -> bool {
-        let domain = |seat: &Seat| (&self.budgets[seat.budget], &self.budgets[seat.budget].domains[seat.domain]);
+        let domain = |domain_ref: &DomainRef| {
+            (&self.budgets[domain_ref.budget], &self.budgets[domain_ref.budget].domains[domain_ref.domain])
+        };
         match gate {
             Gate::Open => true,
-            Gate::Hub => !self.is_warming_up() && !self.blind && self.books.entries < MAX_LEDGER_ENTRIES,
+            Gate::Hub => !self.is_warming_up() && !self.blind && self.ledger_state.entries < MAX_LEDGER_ENTRIES,
             Gate::Current(id) => self.workloads[id].is_current() || self.workloads[id].is_removing(),
-            Gate::Accounted(id) => self.workloads[id].sums.unaccounted == 0,
+            Gate::Accounted(id) => self.workloads[id].totals.unaccounted == 0,
             Gate::Healthy(id) => !self.workloads[id].is_halted(),
             Gate::Preflight(id) => self.workloads[id].preflight_ends.is_none_or(|end| end <= self.now),
             Gate::Reached(id, stage) => self.workloads[id].is_reached(*stage),
@@ -65,19 +67,19 @@ impl Fleet {
             Gate::Room(id, stage) => self.workloads[id].has_room(*stage),
             Gate::Readable(budget) => self.budgets[*budget].problem.is_none(),
             Gate::Window(budget) => self.budgets[*budget].open,
-            Gate::Concurrent(seat) => {
-                let (budget, domain) = domain(seat);
+            Gate::Concurrent(domain_ref) => {
+                let (budget, domain) = domain(domain_ref);
                 domain.busy < domain.allows(budget.spec.max_concurrent)
             }
-            Gate::Unavailable(seat) => {
-                let (budget, domain) = domain(seat);
+            Gate::Unavailable(domain_ref) => {
+                let (budget, domain) = domain(domain_ref);
                 domain.down < domain.allows(budget.spec.max_unavailable)
             }
-            Gate::Domain(seat) => {
-                let (budget, domain) = domain(seat);
+            Gate::Domain(domain_ref) => {
+                let (budget, domain) = domain(domain_ref);
                 // Over a limit that was lowered, the busy domains must drain as well.
                 let within = budget.spec.max_domains.is_none_or(|most| budget.active <= most as usize);
-                budget.has_spare_domain() || domain.busy > 0 && within && !self.must_yield(*seat)
+                budget.has_spare_domain() || domain.busy > 0 && within && !self.must_yield(*domain_ref)
             }
             Gate::SpareDomain(budget) => self.budgets[*budget].has_spare_domain(),
             Gate::Capacity(name) => {
@@ -89,13 +91,14 @@ impl Fleet {
 
     /// A domain that has had its round starts nothing more while another waits, so that it drains. That is of no use
     /// while a target that is degraded, or waits for a person, keeps it busy.
-    pub(super) fn must_yield(&self, seat: Seat) -> bool {
-        let budget = &self.budgets[seat.budget];
-        let domain = &budget.domains[seat.domain];
-        let is_other = |gate: &Gate| matches!(gate, Gate::Domain(it) if it.budget == seat.budget && *it != seat);
-        budget.served.contains(&seat.domain)
+    pub(super) fn must_yield(&self, domain_ref: DomainRef) -> bool {
+        let budget = &self.budgets[domain_ref.budget];
+        let domain = &budget.domains[domain_ref.domain];
+        let is_other =
+            |gate: &Gate| matches!(gate, Gate::Domain(it) if it.budget == domain_ref.budget && *it != domain_ref);
+        budget.served.contains(&domain_ref.domain)
             && domain.working == domain.busy
-            && self.queue.waiting_at(&Gate::SpareDomain(seat.budget)).any(|line| line.gates.iter().any(is_other))
+            && self.queue.waiting_at(&Gate::SpareDomain(domain_ref.budget)).any(|line| line.gates.iter().any(is_other))
     }
 
     /// Nothing else tells a domain that yields when the one that it yields to has stopped waiting.
@@ -103,7 +106,7 @@ impl Fleet {
         for (place, budget) in self.budgets.iter_mut().enumerate() {
             budget.served.retain(|domain| budget.domains[*domain].busy > 0);
             for &domain in &budget.served {
-                self.queue.wake(Gate::Domain(Seat { budget: place, domain }));
+                self.queue.wake(Gate::Domain(DomainRef { budget: place, domain }));
             }
         }
     }
@@ -143,19 +146,20 @@ impl Fleet {
         let undoing = it.workload.is_rollback() && it.workload.life == Life::Live && !it.workload.is_complete();
         let expedited = it.is_on_newest() && (it.workload.record.progress.expedited || it.is_expedited() || undoing);
         let already_down = it.target.availability() == Some(Availability::Unavailable);
-        let seats = || it.cluster.seats.iter().copied().filter(|seat| it.workload.covered[seat.budget]);
-        for Seat { budget: place, .. } in seats() {
+        let domain_refs =
+            || it.cluster.domain_refs.iter().copied().filter(|domain_ref| it.workload.covered[domain_ref.budget]);
+        for DomainRef { budget: place, .. } in domain_refs() {
             let budget = &self.budgets[place];
             needs.shared.extend(budget.problem.is_some().then_some(Gate::Readable(place)));
             needs.shared.extend((!budget.spec.windows.is_empty() && !expedited).then_some(Gate::Window(place)));
         }
         needs.shared.push(Gate::Room(id, it.target.stage));
-        for seat in seats() {
-            let budget = &self.budgets[seat.budget];
+        for domain_ref in domain_refs() {
+            let budget = &self.budgets[domain_ref.budget];
             let gates = if budget.is_per_cluster() { &mut needs.local } else { &mut needs.shared };
-            gates.extend(budget.spec.max_concurrent.map(|_| Gate::Concurrent(seat)));
-            gates.extend(budget.spec.max_unavailable.filter(|_| !already_down).map(|_| Gate::Unavailable(seat)));
-            gates.extend(budget.spec.max_domains.map(|_| Gate::Domain(seat)));
+            gates.extend(budget.spec.max_concurrent.map(|_| Gate::Concurrent(domain_ref)));
+            gates.extend(budget.spec.max_unavailable.filter(|_| !already_down).map(|_| Gate::Unavailable(domain_ref)));
+            gates.extend(budget.spec.max_domains.map(|_| Gate::Domain(domain_ref)));
         }
         needs.shared.push(Gate::Hub);
         needs.local.push(Gate::Capacity(it.name.clone()));
@@ -178,8 +182,8 @@ impl Fleet {
     fn serve_line(&mut self, line: &Arc<LineKey>) -> bool {
         if let Some(closed) = self.first_closed(&line.gates) {
             let mut gates = vec![closed.clone()];
-            if let Gate::Domain(seat) = closed {
-                gates.push(Gate::SpareDomain(seat.budget));
+            if let Gate::Domain(domain_ref) = closed {
+                gates.push(Gate::SpareDomain(domain_ref.budget));
             }
             self.queue.park(line, gates);
             return false;
@@ -224,14 +228,15 @@ impl Fleet {
 
         if it.permit().is_none() {
             let covered = &self.workloads[&id].covered;
-            for seat in self.clusters[cluster].seats.iter().filter(|seat| covered[seat.budget]) {
-                self.budgets[seat.budget].count_grant(seat.domain);
+            for domain_ref in self.clusters[cluster].domain_refs.iter().filter(|domain_ref| covered[domain_ref.budget])
+            {
+                self.budgets[domain_ref.budget].count_grant(domain_ref.domain);
             }
         }
 
-        let permit = self.books.next_permit();
-        self.books.changed = true;
-        self.books.unwritten.grants.push((id, cluster.clone(), permit));
+        let permit = self.ledger_state.next_permit();
+        self.ledger_state.changed = true;
+        self.ledger_state.unwritten.grants.push((id, cluster.clone(), permit));
         let workload = self.workload_mut(id);
         let entry = Permit {
             id: permit,

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Cluster, Fleet, HubSecret,
-    budget::{Budget, seats},
+    budget::{Budget, domain_refs},
     gates::Gate,
     ledger::Record,
     workload::{Departure, Life, Wanted, WorkloadId},
@@ -40,7 +40,7 @@ pub struct WorkloadInput {
 
 impl Fleet {
     pub fn set_workload(&mut self, input: WorkloadInput) {
-        let (id, doubtful) = (self.intern(&input.key), self.books.doubtful);
+        let (id, ledger_lost) = (self.intern(&input.key), self.ledger_state.ledger_lost);
         let workload = self.workload_mut(id);
         if workload.record.uid != input.uid {
             // What the last workload of this name was doing in a cluster still needs its permit.
@@ -57,7 +57,7 @@ impl Fleet {
         if workload.life == Life::Gone {
             workload.departure = Departure::default();
             workload.has_past = input.status.revision > 0;
-            if doubtful {
+            if ledger_lost {
                 workload.restore_pauses(&input.status);
             }
         }
@@ -84,7 +84,7 @@ impl Fleet {
             let workload = self.workload_mut(id);
             workload.life = Life::Gone;
             workload.shed();
-            self.stale.insert(id);
+            self.needs_rebuild.insert(id);
         }
     }
 
@@ -94,15 +94,15 @@ impl Fleet {
             return;
         }
         self.workloads_in(name).into_iter().for_each(|id| self.withdraw(id, name));
-        let seats = seats(&mut self.budgets, &input.labels);
+        let domain_refs = domain_refs(&mut self.budgets, &input.labels);
         let blank =
-            || Cluster { input: input.clone(), link: None, seats: Vec::new(), workloads: [].into(), working: 0 };
+            || Cluster { input: input.clone(), link: None, domain_refs: Vec::new(), workloads: [].into(), working: 0 };
         let cluster = self.clusters.entry(name.clone()).or_insert_with(blank);
-        (cluster.input, cluster.seats) = (input, seats);
+        (cluster.input, cluster.domain_refs) = (input, domain_refs);
         if cluster.input.joined && !cluster.is_synced() {
             self.silent.insert(name.clone());
         }
-        for id in self.workloads.keys().copied().filter(|id| !self.stale.contains(id)).collect::<Vec<_>>() {
+        for id in self.workloads.keys().copied().filter(|id| !self.needs_rebuild.contains(id)).collect::<Vec<_>>() {
             self.place(id, name);
             self.reconsider_secrets(id);
         }
@@ -132,9 +132,9 @@ impl Fleet {
         self.budgets = budgets.into_iter().map(|(name, spec)| Budget::new(name, spec, self.now)).collect();
         self.queue = super::Queue::default();
         for cluster in self.clusters.values_mut() {
-            cluster.seats = seats(&mut self.budgets, &cluster.input.labels);
+            cluster.domain_refs = domain_refs(&mut self.budgets, &cluster.input.labels);
         }
-        self.stale.extend(self.workloads.keys());
+        self.needs_rebuild.extend(self.workloads.keys());
     }
 
     pub fn set_secret(&mut self, namespace: &str, name: &str, secret: Option<Arc<HubSecret>>) {
@@ -151,7 +151,7 @@ impl Fleet {
         for (_, id) in neighbours {
             if let Some(workload) = self.workloads.get_mut(id).filter(|workload| workload.may_use(name)) {
                 workload.revise = true;
-                self.stale.insert(*id);
+                self.needs_rebuild.insert(*id);
             }
         }
     }
@@ -170,7 +170,7 @@ impl Fleet {
         let workload = self.workload_mut(id);
         if workload.wanted.as_ref().is_some_and(|wanted| wanted.content.secrets_vary()) {
             workload.revise = true;
-            self.dirty.insert(id);
+            self.needs_evaluation.insert(id);
         }
     }
 }

@@ -24,9 +24,11 @@ pub struct Ledger {
     pub(super) serial: Option<u64>,
     pub(super) records: Vec<(WorkloadKey, Record)>,
     /// Clusters that have not reported since a ledger was lost. Each counts as holding a permit for every workload.
-    pub(super) suspects: BTreeSet<ClusterName>,
-    /// It was begun in place of a lost one, and the suspects have not been named yet.
-    pub(super) doubtful: bool,
+    #[serde(rename = "suspects")]
+    pub(super) unverified_clusters: BTreeSet<ClusterName>,
+    /// It was begun in place of a lost one, and the unverified clusters have not been named yet.
+    #[serde(rename = "doubtful")]
+    pub(super) ledger_lost: bool,
     /// Actions that have taken effect, until their own status says so.
     pub(super) verdicts: BTreeMap<Uid, ActionStatus>,
 }
@@ -34,7 +36,7 @@ pub struct Ledger {
 impl Ledger {
     /// Marks it as one that may have been put back from a backup.
     pub fn doubt(&mut self) {
-        self.doubtful = true;
+        self.ledger_lost = true;
     }
 }
 
@@ -124,14 +126,14 @@ pub(super) struct Withheld {
 
 /// The ledger's fleet-wide part, and how what is in memory stands to what is stored.
 #[derive(Default)]
-pub(super) struct Books {
+pub(super) struct LedgerState {
     pub last_permit: PermitId,
-    pub suspects: BTreeSet<ClusterName>,
+    pub unverified_clusters: BTreeSet<ClusterName>,
     pub verdicts: BTreeMap<Uid, ActionStatus>,
     /// The last permit that the ledger which was found can know of.
     pub inherited: PermitId,
     /// None was found, or an agent knows of a later one.
-    pub doubtful: bool,
+    pub ledger_lost: bool,
     pub entries: usize,
     /// A write is due. A change that can be derived again does not set it, and goes with the next write.
     pub changed: bool,
@@ -139,14 +141,25 @@ pub(super) struct Books {
     writing: Withheld,
 }
 
-impl Books {
+impl LedgerState {
     pub fn open(stored: Option<Ledger>, now: Timestamp) -> (Self, Vec<(WorkloadKey, Record)>) {
-        let stored = stored.unwrap_or(Ledger { doubtful: true, ..Ledger::default() });
-        let Ledger { epoch, serial, records, suspects, doubtful, verdicts } = stored;
+        let stored = stored.unwrap_or(Ledger { ledger_lost: true, ..Ledger::default() });
+        let Ledger { epoch, serial, records, unverified_clusters, ledger_lost, verdicts } = stored;
         let inherited = PermitId { epoch, serial: serial.unwrap_or(u64::MAX) };
         // The clock keeps epochs rising when the ledger is lost.
         let last_permit = PermitId { epoch: (epoch + 1).max(now.as_second().unsigned_abs()), serial: 0 };
-        (Self { last_permit, suspects, verdicts, inherited, doubtful, changed: true, ..Self::default() }, records)
+        (
+            Self {
+                last_permit,
+                unverified_clusters,
+                verdicts,
+                inherited,
+                ledger_lost,
+                changed: true,
+                ..Self::default()
+            },
+            records,
+        )
     }
 
     pub fn next_permit(&mut self) -> PermitId {
@@ -157,26 +170,26 @@ impl Books {
 
 impl Fleet {
     pub fn ledger_is_due(&self) -> bool {
-        self.books.changed
+        self.ledger_state.changed
     }
 
     /// The ledger to store. Keep trying until it is, and take no other meanwhile.
     pub fn take_ledger(&mut self) -> Ledger {
-        self.books.changed = false;
-        self.books.writing = mem::take(&mut self.books.unwritten);
+        self.ledger_state.changed = false;
+        self.ledger_state.writing = mem::take(&mut self.ledger_state.unwritten);
         Ledger {
-            epoch: self.books.last_permit.epoch,
-            serial: Some(self.books.last_permit.serial),
+            epoch: self.ledger_state.last_permit.epoch,
+            serial: Some(self.ledger_state.last_permit.serial),
             records: self.workloads.values().map(|it| (it.key.clone(), it.record.clone())).collect(),
-            suspects: self.books.suspects.clone(),
-            doubtful: self.books.doubtful,
-            verdicts: self.books.verdicts.clone(),
+            unverified_clusters: self.ledger_state.unverified_clusters.clone(),
+            ledger_lost: self.ledger_state.ledger_lost,
+            verdicts: self.ledger_state.verdicts.clone(),
         }
     }
 
     /// The ledger that was last taken is stored.
     pub fn ledger_stored(&mut self) {
-        let Withheld { grants, verdicts } = mem::take(&mut self.books.writing);
+        let Withheld { grants, verdicts } = mem::take(&mut self.ledger_state.writing);
         for (id, cluster, permit) in grants {
             let target = self.workloads.get_mut(&id).and_then(|workload| workload.targets.get_mut(&cluster));
             if let Some(target) = target.filter(|target| target.unstored == Some(permit)) {
@@ -184,7 +197,7 @@ impl Fleet {
                 self.unsent.insert((id, cluster));
             }
         }
-        let decided = verdicts.into_iter().filter_map(|uid| Some((self.books.verdicts.get(&uid)?.clone(), uid)));
+        let decided = verdicts.into_iter().filter_map(|uid| Some((self.ledger_state.verdicts.get(&uid)?.clone(), uid)));
         self.effects.extend(decided.map(|(status, uid)| Effect::ActionDecided(uid, status)));
     }
 }

@@ -28,12 +28,13 @@ const MOST_STRAYS: usize = 100;
 impl Fleet {
     /// Takes note of the highest epoch that an agent has seen. If that is above this leader's, a ledger with a higher
     /// one falls due, and the agent must come again once it is stored.
-    pub fn witness(&mut self, epoch: u64) {
-        let (warming_up, books) = (self.is_warming_up(), &mut self.books);
-        books.doubtful |= warming_up && epoch > books.inherited.epoch && epoch != books.last_permit.epoch;
-        if epoch > books.last_permit.epoch {
-            books.last_permit = PermitId { epoch: epoch.saturating_add(1), serial: 0 };
-            books.changed = true;
+    pub fn observe_epoch(&mut self, epoch: u64) {
+        let (warming_up, ledger_state) = (self.is_warming_up(), &mut self.ledger_state);
+        ledger_state.ledger_lost |=
+            warming_up && epoch > ledger_state.inherited.epoch && epoch != ledger_state.last_permit.epoch;
+        if epoch > ledger_state.last_permit.epoch {
+            ledger_state.last_permit = PermitId { epoch: epoch.saturating_add(1), serial: 0 };
+            ledger_state.changed = true;
         }
     }
 
@@ -75,10 +76,10 @@ impl Fleet {
 
     pub(super) fn heard_from(&mut self, name: &ClusterName) {
         self.silent.remove(name);
-        self.books.changed |= self.books.suspects.remove(name);
+        self.ledger_state.changed |= self.ledger_state.unverified_clusters.remove(name);
         for (id, workload) in &mut self.workloads {
             if workload.departure.unheard.as_mut().is_some_and(|unheard| unheard.remove(name)) {
-                self.dirty.insert(*id);
+                self.needs_evaluation.insert(*id);
             }
         }
     }
@@ -86,7 +87,7 @@ impl Fleet {
     /// A report of a workload that the hub knows nothing about is dropped: absence asks for nothing. But if it has never
     /// run there, the agent is told to forget it, or would go on inspecting what an earlier leader assigned.
     pub fn report(&mut self, name: &ClusterName, mut report: Report) {
-        self.books.doubtful |= self.is_warming_up() && report.answered > Some(self.books.inherited);
+        self.ledger_state.ledger_lost |= self.is_warming_up() && report.answered > Some(self.ledger_state.inherited);
         let Some(cluster) = self.clusters.get_mut(name) else { return };
         let Some(link) = &mut cluster.link else { return };
         let Some(&id) = self.ids.get(&report.workload) else {
@@ -103,12 +104,13 @@ impl Fleet {
         workload.notice_older_journal(name, &mut report);
         workload.spend_approval(name, &report);
         // A cluster that was handed back may have a hold still. Only if the ledger is in doubt is its word enough.
-        let believed = !unwanted || self.books.doubtful || self.books.suspects.contains(name);
-        self.books.changed |= workload.settle_permit(name, &report, believed);
+        let believed =
+            !unwanted || self.ledger_state.ledger_lost || self.ledger_state.unverified_clusters.contains(name);
+        self.ledger_state.changed |= workload.settle_permit(name, &report, believed);
         // What it says of a revision from elsewhere may pass for news of this hub's revision of that number.
         if !unwanted && (report.deployed.as_ref().is_none_or(|it| workload.knows(it))) {
-            self.books.changed |= workload.learn(name, &report);
-            self.books.changed |= workload.ask_for_new_risks(name, &report);
+            self.ledger_state.changed |= workload.learn(name, &report);
+            self.ledger_state.changed |= workload.ask_for_new_risks(name, &report);
         }
 
         let target = workload.targets.entry(name.clone()).or_default();
@@ -140,7 +142,7 @@ impl Workload {
         if !self.record.permits.contains_key(name) || report.outcome == Outcome::Done {
             target.taken = None;
         } else if deployed.permit < target.taken {
-            report.hold = report.hold.or(Some(Hold::Interrupted));
+            report.hold = report.hold.or(Some(Hold::JournalLost));
         } else {
             target.taken = deployed.permit;
         }
@@ -186,7 +188,7 @@ impl Workload {
                 record.progress.approved_risks.extend(permit.unspent.map(|risks| (name.clone(), risks)));
                 record.permits.remove(name).is_some()
             }
-            (Some(_), Some(Hold::Interrupted)) => false,
+            (Some(_), Some(Hold::JournalLost)) => false,
             // It asks to begin that revision, so its hold is for an earlier one.
             (Some(permit), Some(_)) if permit.reported && asks && permit.revision == report.attempt.revision => {
                 std::mem::take(&mut permit.revision) != Revision(0)
@@ -194,7 +196,7 @@ impl Workload {
             (None, Some(hold)) if believed && !record.released.contains(name) => {
                 let ours = report.attempt.uid == record.uid;
                 let revision =
-                    if ours && (!asks || hold == Hold::Interrupted) { report.attempt.revision } else { Revision(0) };
+                    if ours && (!asks || hold == Hold::JournalLost) { report.attempt.revision } else { Revision(0) };
                 let (id, retry) = (report.answered.unwrap_or_default(), report.attempt.retry);
                 record
                     .permits

@@ -55,7 +55,7 @@ pub use target::Transition;
 pub use view::{BudgetView, ClusterPreview, ClusterView, DomainView, FleetView, TargetView, Totals, WorkloadView};
 
 use self::{
-    budget::{Budget, Seat},
+    budget::{Budget, DomainRef},
     gates::Gate,
     queue::Queue,
     workload::{Workload, WorkloadId},
@@ -127,7 +127,7 @@ struct Cluster {
     input: ClusterInput,
     link: Option<links::Link>,
     /// Its domain in each budget that selects it.
-    seats: Vec<Seat>,
+    domain_refs: Vec<DomainRef>,
     workloads: BTreeSet<WorkloadId>,
     /// How many permits count against its agent's capacity.
     working: usize,
@@ -149,7 +149,7 @@ pub struct Fleet {
     secrets: HashMap<Arc<str>, HubSecrets>,
     queue: Queue,
     actions: actions::Actions,
-    books: ledger::Books,
+    ledger_state: ledger::LedgerState,
 
     /// Set until every agent has reported, or this time has come.
     warm_up_ends: Option<Timestamp>,
@@ -161,8 +161,8 @@ pub struct Fleet {
     render_effort: usize,
 
     /// Workloads to go through target by target, to look at as a whole, and to look at again later.
-    stale: BTreeSet<WorkloadId>,
-    dirty: BTreeSet<WorkloadId>,
+    needs_rebuild: BTreeSet<WorkloadId>,
+    needs_evaluation: BTreeSet<WorkloadId>,
     alarms: BTreeSet<(Timestamp, WorkloadId)>,
     unsent: BTreeSet<(WorkloadId, ClusterName)>,
     effects: Vec<Effect>,
@@ -172,7 +172,7 @@ impl Fleet {
     /// Takes over from a stored ledger, if there is one. Tell it of every cluster, then of everything else that the
     /// hub has, before the first `decide`.
     pub fn new(stored: Option<Ledger>, now: Timestamp) -> Self {
-        let (books, records) = ledger::Books::open(stored, now);
+        let (ledger_state, records) = ledger::LedgerState::open(stored, now);
         let mut fleet = Self {
             now,
             workloads: BTreeMap::new(),
@@ -182,13 +182,13 @@ impl Fleet {
             secrets: HashMap::new(),
             queue: Queue::default(),
             actions: actions::Actions::default(),
-            books,
+            ledger_state,
             warm_up_ends: Some(now + WARM_UP),
             silent: BTreeSet::new(),
             blind: false,
             render_effort: 0,
-            stale: BTreeSet::new(),
-            dirty: BTreeSet::new(),
+            needs_rebuild: BTreeSet::new(),
+            needs_evaluation: BTreeSet::new(),
             alarms: BTreeSet::new(),
             unsent: BTreeSet::new(),
             effects: Vec::new(),
@@ -207,16 +207,16 @@ impl Fleet {
         self.render_effort = renderer::BYTES_PER_DECISION;
         let mut touched = BTreeSet::new();
         loop {
-            while let Some(id) = self.stale.pop_first() {
+            while let Some(id) = self.needs_rebuild.pop_first() {
                 self.rebuild(id);
             }
-            while let Some(id) = self.dirty.pop_first() {
+            while let Some(id) = self.needs_evaluation.pop_first() {
                 self.evaluate(id);
                 touched.insert(id);
             }
             self.wake_yielding_domains();
             // An action goes before any grant that it may forbid.
-            if self.stale.is_empty() && !self.take_action() && !self.serve() {
+            if self.needs_rebuild.is_empty() && !self.take_action() && !self.serve() {
                 break;
             }
         }
@@ -247,31 +247,32 @@ impl Fleet {
         }
         while let Some((_, id)) = self.alarms.first().copied().filter(|(at, _)| *at <= now) {
             self.alarms.pop_first();
-            self.dirty.insert(id);
+            self.needs_evaluation.insert(id);
         }
         for (place, budget) in self.budgets.iter_mut().enumerate() {
             if budget.next_change.is_some_and(|at| at <= now) {
                 budget.read_clock(now);
                 self.queue.wake(Gate::Window(place));
                 // Their statuses say what they wait for.
-                self.dirty.extend(self.workloads.iter().filter(|(_, it)| it.sums.waiting > 0).map(|(id, _)| id));
+                self.needs_evaluation
+                    .extend(self.workloads.iter().filter(|(_, it)| it.totals.waiting > 0).map(|(id, _)| id));
             }
         }
     }
 
     fn end_warm_up(&mut self) {
         self.warm_up_ends = None;
-        self.books.suspects.retain(|cluster| self.silent.contains(cluster));
+        self.ledger_state.unverified_clusters.retain(|cluster| self.silent.contains(cluster));
         // Without a true ledger, any cluster that has not spoken may be in the middle of a change.
-        let doubtful = mem::take(&mut self.books.doubtful);
-        self.books.changed |= doubtful;
-        if doubtful && self.workloads.values().any(|workload| workload.has_past) {
-            self.books.suspects.clone_from(&self.silent);
+        let ledger_lost = mem::take(&mut self.ledger_state.ledger_lost);
+        self.ledger_state.changed |= ledger_lost;
+        if ledger_lost && self.workloads.values().any(|workload| workload.has_past) {
+            self.ledger_state.unverified_clusters.clone_from(&self.silent);
             // They may have been spent since.
             self.workloads.values_mut().for_each(|workload| workload.record.progress.approved_risks.clear());
-            self.stale.extend(self.workloads.keys());
+            self.needs_rebuild.extend(self.workloads.keys());
         }
-        self.dirty.extend(self.workloads.keys());
+        self.needs_evaluation.extend(self.workloads.keys());
         self.queue.wake(Gate::Hub);
     }
 
@@ -280,7 +281,7 @@ impl Fleet {
         let fresh = self.workloads.last_key_value().map_or(WorkloadId(0), |(last, _)| WorkloadId(last.0 + 1));
         let id = *self.ids.entry(key.clone()).or_insert(fresh);
         self.workloads.entry(id).or_insert_with(|| Workload::new(key.clone()));
-        self.stale.insert(id);
+        self.needs_rebuild.insert(id);
         id
     }
 

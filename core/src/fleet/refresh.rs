@@ -7,7 +7,7 @@ use super::{
     Cluster, Effect, Fleet, Origin,
     gates::Gate,
     ledger::Progress,
-    target::{Situation, Sums, Transition, Why},
+    target::{Situation, Totals, Transition, Why},
     workload::{Life, Workload, WorkloadId},
 };
 use crate::{
@@ -23,8 +23,8 @@ const ORPHAN_RETRIES: u32 = 1 << 31;
 impl Fleet {
     pub(super) fn situation<'a>(&'a self, id: WorkloadId, name: &'a ClusterName) -> Situation<'a> {
         let workload = &self.workloads[&id];
-        let suspect = self.books.suspects.contains(name);
-        Situation { workload, name, cluster: &self.clusters[name], target: &workload.targets[name], suspect }
+        let unverified = self.ledger_state.unverified_clusters.contains(name);
+        Situation { workload, name, cluster: &self.clusters[name], target: &workload.targets[name], unverified }
     }
 
     /// Goes through all of a workload's targets, after a change that may concern any.
@@ -38,7 +38,7 @@ impl Fleet {
         let keys = self.budgets.iter().flat_map(|budget| budget.spec.workloads.keys());
         record.labels = keys.filter_map(|key| Some((key.clone(), workload.labels.get(key)?.clone()))).collect();
         workload.covered = self.budgets.iter().map(|budget| budget.covers(namespace, &record.labels)).collect();
-        workload.stage_sums = vec![Sums::default(); workload.rollout.stages.len() + 1];
+        workload.stage_sums = vec![Totals::default(); workload.rollout.stages.len() + 1];
         record.permits.retain(|name, _| self.clusters.contains_key(name));
         workload.revisions.values_mut().for_each(|renderer| renderer.start_over());
         workload.begin_progress();
@@ -57,7 +57,7 @@ impl Fleet {
             self.place(id, &name);
         }
         self.workload_mut(id).revisions.values_mut().for_each(|renderer| renderer.sweep());
-        self.dirty.insert(id);
+        self.needs_evaluation.insert(id);
     }
 
     /// Finds whether a workload selects a cluster, and for which stage. Any target must have been withdrawn.
@@ -78,7 +78,7 @@ impl Fleet {
     /// Takes a target out of the totals and the queue, before a change to where it counts.
     pub(super) fn withdraw(&mut self, id: WorkloadId, name: &ClusterName) {
         self.enqueue(id, name, None);
-        self.count(id, name, Sums::default());
+        self.count(id, name, Totals::default());
     }
 
     pub(super) fn drop_target(&mut self, id: WorkloadId, name: &ClusterName) {
@@ -88,14 +88,14 @@ impl Fleet {
         workload.latecomers.remove(name);
         let was_told = workload.targets.remove(name).is_some_and(|target| target.sent.is_some());
         let (key, freed) = (workload.key.clone(), workload.record.permits.remove(name).is_some());
-        self.books.changed |= freed;
+        self.ledger_state.changed |= freed;
         self.effects.extend(was_told.then(|| Effect::Forget(name.clone(), key)));
-        self.dirty.insert(id);
+        self.needs_evaluation.insert(id);
     }
 
     pub(super) fn refresh(&mut self, id: WorkloadId, name: &ClusterName) {
         // It will be gone through as a whole, and what it is measured against may not fit until then.
-        if self.stale.contains(&id) {
+        if self.needs_rebuild.contains(&id) {
             return;
         }
         self.aim(id, name);
@@ -113,7 +113,7 @@ impl Fleet {
             return self.drop_target(id, name);
         }
 
-        let (share, (state, why)) = (it.share(), it.state());
+        let (contribution, (state, why)) = (it.contribution(), it.state());
         let transition = Transition { at: self.now, revision: it.target.attempt.revision, state, reason: why.reason() };
         let gates = matches!(why, Why::Queued).then(|| self.needs(id, it).shared);
         let late = it.is_newcomer() || it.permit().is_some_and(|permit| permit.revision != it.workload.revision());
@@ -124,10 +124,10 @@ impl Fleet {
             workload.latecomers.remove(name);
         }
         workload.targets.get_mut(name).into_iter().for_each(|target| target.note(transition));
-        self.count(id, name, share);
+        self.count(id, name, contribution);
         self.enqueue(id, name, gates);
         self.unsent.insert((id, name.clone()));
-        self.dirty.insert(id);
+        self.needs_evaluation.insert(id);
     }
 
     /// Sets the target's attempt and goal, and whether what it runs must be held against that goal.
@@ -160,7 +160,7 @@ impl Fleet {
                         let running = matches!(target.goal, Some(Goal::Run(_))) && target.attempt.revision == newest;
                         if running && due == newest && target.digest != digest {
                             *retries.entry(name.clone()).or_default() += 1;
-                            self.books.changed = true;
+                            self.ledger_state.changed = true;
                         }
                         (target.goal, target.digest, target.obstacle) = (Some(Goal::Run(bundle)), digest, None);
                     }
@@ -183,20 +183,20 @@ impl Fleet {
     }
 
     /// Exchanges a target's share of the totals, and wakes the gates that this may have opened.
-    fn count(&mut self, id: WorkloadId, name: &ClusterName, new: Sums<bool>) {
+    fn count(&mut self, id: WorkloadId, name: &ClusterName, new: Totals<bool>) {
         let (Some(workload), Some(cluster)) = (self.workloads.get_mut(&id), self.clusters.get_mut(name)) else {
             return;
         };
         let Some(target) = workload.targets.get_mut(name) else { return };
-        let old = mem::replace(&mut target.share, new);
+        let old = mem::replace(&mut target.contribution, new);
         if old == new {
             return;
         }
         let exchange = |total: &mut usize, old: bool, new: bool| *total = *total + usize::from(new) - usize::from(old);
-        workload.sums.exchange(old, new);
+        workload.totals.exchange(old, new);
         workload.stage_sums[target.stage].exchange(old, new);
         exchange(&mut cluster.working, old.working, new.working);
-        exchange(&mut self.books.entries, old.stored, new.stored);
+        exchange(&mut self.ledger_state.entries, old.stored, new.stored);
         if old.working && !new.working {
             self.queue.wake(Gate::Capacity(name.clone()));
         }
@@ -211,9 +211,9 @@ impl Fleet {
         } else {
             workload.down.remove(name);
         }
-        for &seat in cluster.seats.iter().filter(|seat| workload.covered[seat.budget]) {
-            let budget = &mut self.budgets[seat.budget];
-            let domain = &mut budget.domains[seat.domain];
+        for &domain_ref in cluster.domain_refs.iter().filter(|domain_ref| workload.covered[domain_ref.budget]) {
+            let budget = &mut self.budgets[domain_ref.budget];
+            let domain = &mut budget.domains[domain_ref.domain];
             let was_active = domain.busy > 0;
             exchange(&mut domain.targets, old.selected, new.selected);
             exchange(&mut domain.busy, old.busy, new.busy);
@@ -222,10 +222,10 @@ impl Fleet {
             exchange(&mut budget.active, was_active, domain.busy > 0);
             let spec = &budget.spec;
             let limited = [
-                spec.max_concurrent.map(|_| Gate::Concurrent(seat)),
-                spec.max_unavailable.map(|_| Gate::Unavailable(seat)),
-                spec.max_domains.map(|_| Gate::Domain(seat)),
-                spec.max_domains.map(|_| Gate::SpareDomain(seat.budget)),
+                spec.max_concurrent.map(|_| Gate::Concurrent(domain_ref)),
+                spec.max_unavailable.map(|_| Gate::Unavailable(domain_ref)),
+                spec.max_domains.map(|_| Gate::Domain(domain_ref)),
+                spec.max_domains.map(|_| Gate::SpareDomain(domain_ref.budget)),
             ];
             limited.into_iter().flatten().for_each(|gate| self.queue.wake(gate));
         }

@@ -61,7 +61,7 @@ impl Fleet {
         let after = workload.newest().map(|newest| newest.number);
         let (workload, uid) = (workload.key.clone(), workload.record.uid.clone());
         self.effects.push(Effect::StoreRevision { workload, uid, snapshot, copies, after });
-        self.dirty.insert(id);
+        self.needs_evaluation.insert(id);
     }
 
     /// The revision for a spec, be it the newest or a new one, and the copies of Secrets that the hub still lacks.
@@ -138,7 +138,7 @@ impl Fleet {
         workload.revisions.insert(snapshot.number, Renderer::new(Arc::new(snapshot)));
         let pruned = informed.then(|| workload.prune()).flatten();
         self.effects.extend(pruned);
-        self.stale.insert(id);
+        self.needs_rebuild.insert(id);
     }
 
     /// The hub has refused to store the revision, which the status must say.
@@ -146,7 +146,7 @@ impl Fleet {
         if let Some(id) = self.find(key, uid) {
             let failure = FailureReason::ApiUnavailable.because(format!("the hub did not store the revision: {error}"));
             self.workload_mut(id).obstacle = Some(Obstacle::Refused(failure));
-            self.dirty.insert(id);
+            self.needs_evaluation.insert(id);
         }
     }
 
@@ -155,7 +155,7 @@ impl Fleet {
     pub fn revision_lost(&mut self, key: &WorkloadKey, uid: &Uid, number: Revision) {
         if let Some(id) = self.find(key, uid) {
             self.workload_mut(id).revisions.remove(&number);
-            self.stale.insert(id);
+            self.needs_rebuild.insert(id);
             self.revise_again(key, uid);
         }
     }
@@ -165,7 +165,7 @@ impl Fleet {
         if let Some(id) = self.find(key, uid) {
             let workload = self.workload_mut(id);
             (workload.storing, workload.revise) = (None, true);
-            self.dirty.insert(id);
+            self.needs_evaluation.insert(id);
         }
     }
 
@@ -194,7 +194,7 @@ impl Fleet {
         if let Some(renderer) = workload.revisions.get_mut(&result.revision()) {
             renderer.finish_job(result);
         }
-        self.stale.insert(id);
+        self.needs_rebuild.insert(id);
     }
 
     /// Gathers what it takes to render a spec that is not stored, and changes nothing. `brought` stand in for the hub's

@@ -16,17 +16,17 @@ const REMOVAL_PATIENCE: Duration = Duration::from_secs(30);
 
 impl Fleet {
     pub(super) fn evaluate(&mut self, id: WorkloadId) {
-        if !self.workloads.contains_key(&id) || self.stale.contains(&id) {
+        if !self.workloads.contains_key(&id) || self.needs_rebuild.contains(&id) {
             return;
         }
         self.revise(id);
         self.start_rendering(id);
         let (now, informed) = (self.now, !self.is_warming_up());
         let Some(workload) = self.workloads.get_mut(&id) else { return };
-        let barrier = workload.sums.inspecting > 0 && !workload.record.progress.started && !workload.is_complete();
+        let barrier = workload.totals.inspecting > 0 && !workload.record.progress.started && !workload.is_complete();
         workload.preflight_ends = barrier.then(|| workload.preflight_ends.unwrap_or(now + PREFLIGHT_TIMEOUT));
         if informed && workload.life == Life::Live && !workload.rendering {
-            self.books.changed |= workload.advance(now);
+            self.ledger_state.changed |= workload.advance(now);
         }
         if informed && workload.life == Life::Deleting && workload.may_go(now) {
             workload.departure.announced = true;
@@ -46,7 +46,7 @@ impl Fleet {
         if forgotten && informed {
             self.ids.remove(&workload.key);
             self.workloads.remove(&id);
-            self.books.changed = true;
+            self.ledger_state.changed = true;
         } else if std::mem::replace(&mut workload.outlook, outlook) != outlook {
             workload.latecomers.clone().iter().for_each(|name| self.refresh(id, name));
         }
@@ -89,16 +89,16 @@ impl Workload {
     }
 
     fn is_passing(&self, stage: usize) -> bool {
-        let sums = self.sums_of(stage);
+        let totals = self.totals_of(stage);
         // Only the stage that nobody wrote may be empty, and only after one that was written.
         let may_be_empty = stage > 0 && self.stage(stage).is_none();
         // It needs no approval only if the revision changes nothing in any of its clusters, paused ones included.
         let done = if self.is_approved(stage) {
-            sums.lagging <= self.tolerated_failures()
+            totals.lagging <= self.tolerated_failures()
         } else {
-            sums.ready == sums.selected
+            totals.ready == totals.selected
         };
-        !self.is_halted() && done && (sums.passing > 0 || may_be_empty && sums.lagging == 0)
+        !self.is_halted() && done && (totals.passing > 0 || may_be_empty && totals.lagging == 0)
     }
 
     /// Whether every cluster that can be reached has let go, and that has not been announced.
@@ -108,7 +108,7 @@ impl Workload {
             let staying = self.targets.iter().filter(|(_, target)| target.outcome() != Some(&Outcome::Done));
             staying.filter(|(name, target)| target.selected && !excused.contains(*name))
         };
-        let idle = owing().all(|(_, target)| target.share.unreachable);
+        let idle = owing().all(|(_, target)| target.contribution.unreachable);
         let waits = idle && self.is_removing() && owing().next().is_some();
         let departure = &mut self.departure;
         departure.patience_ends = waits.then(|| departure.patience_ends.unwrap_or(now + REMOVAL_PATIENCE));

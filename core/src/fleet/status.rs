@@ -53,7 +53,7 @@ impl Fleet {
             paused_in: names(&workload.record.paused_in),
             expedited_in: names(&workload.record.progress.expedited_in),
             conditions: conditions(&truths, (&reason, &message), workload.generation, &previous.conditions, self.now),
-            clusters: workload.sums.into(),
+            clusters: workload.totals.into(),
             stages: workload.stages(),
             attention,
         })
@@ -62,15 +62,15 @@ impl Fleet {
     /// Work that is going as it should needs no attention, and listing it would cost a write for each pod.
     fn attention(&self, id: WorkloadId) -> Vec<Attention> {
         let workload = &self.workloads[&id];
-        let inspecting = workload.sums.rolling > 0 || workload.preflight_ends.is_some_and(|end| self.now < end);
+        let inspecting = workload.totals.rolling > 0 || workload.preflight_ends.is_some_and(|end| self.now < end);
         let routine = [WaitReason::Progressing, WaitReason::Settling].into_iter();
         let routine: Vec<_> =
             routine.chain(inspecting.then_some(WaitReason::Preflight)).map(WaitReason::as_str).collect();
-        let targets = workload.targets.iter().filter(|(_, target)| target.selected && !target.share.ready);
+        let targets = workload.targets.iter().filter(|(_, target)| target.selected && !target.contribution.ready);
         let ranked = targets.filter_map(|(name, target)| {
             let (state, why) = self.situation(id, name).state();
             // What holds a permit, or waits for a reason of its own, says more than what waits in line behind it.
-            let weight = (state != TargetState::Failed, matches!(why, Why::Queued), !target.share.busy);
+            let weight = (state != TargetState::Failed, matches!(why, Why::Queued), !target.contribution.busy);
             (!routine.contains(&why.reason())).then_some((weight, state, target.stage, name))
         });
         let mut ranked: Vec<_> = ranked.collect();
@@ -132,15 +132,15 @@ impl Workload {
 
     /// The one reason that best says where the workload stands.
     fn headline(&self, first: Option<&Attention>) -> (String, String) {
-        let sums = self.sums;
+        let totals = self.totals;
         let progress = match self.life {
             Life::Live => format!(
                 "revision {} is Ready in {} of {}",
                 self.revision(),
-                sums.ready,
-                counted(sums.selected, "cluster")
+                totals.ready,
+                counted(totals.selected, "cluster")
             ),
-            Life::Deleting | Life::Gone => format!("leaving {}", counted(sums.selected, "cluster")),
+            Life::Deleting | Life::Gone => format!("leaving {}", counted(totals.selected, "cluster")),
         };
         let first =
             first.map(|it| (it, (it.reason.clone(), sentence(&[&it.cluster, &it.object, &it.field, &it.message]))));
@@ -156,17 +156,18 @@ impl Workload {
             _ if self.record.paused => {
                 headline(&WaitReason::Paused.because("it is paused; `ballast resume` lets it go on"))
             }
-            _ if sums.selected == 0 && self.life == Life::Live => {
+            _ if totals.selected == 0 && self.life == Life::Live => {
                 ("NoClusters".into(), "spec.clusters selects no cluster".into())
             }
-            (_, _, Some((it, words))) if sums.rolling == 0 || it.state == TargetState::Rolling => words,
+            (_, _, Some((it, words))) if totals.rolling == 0 || it.state == TargetState::Rolling => words,
             _ => (WaitReason::Progressing.to_string(), progress),
         }
     }
 
     fn stages(&self) -> Vec<StageStatus> {
         let written = self.rollout.stages.len();
-        let shown = (0..=written).filter(|stage| *stage < written || written > 0 && self.sums_of(*stage).selected > 0);
+        let shown =
+            (0..=written).filter(|stage| *stage < written || written > 0 && self.totals_of(*stage).selected > 0);
         let describe = |stage: usize| {
             let name = self.rollout.stage_name(stage).to_owned();
             let soak_until = self.soak_ends().filter(|_| stage == self.frontier);
@@ -178,7 +179,7 @@ impl Workload {
                 std::cmp::Ordering::Equal => StageState::AwaitingApproval,
             };
             let approved_by = self.record.progress.approvals.get(&name).cloned();
-            StageStatus { name, state, clusters: self.sums_of(stage).into(), soak_until, approved_by }
+            StageStatus { name, state, clusters: self.totals_of(stage).into(), soak_until, approved_by }
         };
         shown.map(describe).collect()
     }

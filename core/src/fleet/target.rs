@@ -57,7 +57,7 @@ pub(super) struct Target {
     pub ticket: Option<Ticket>,
 
     /// What it adds to the totals at present.
-    pub share: Sums<bool>,
+    pub contribution: Totals<bool>,
     pub timeline: VecDeque<Transition>,
 }
 
@@ -69,23 +69,23 @@ pub struct Transition {
     pub reason: &'static str,
 }
 
-macro_rules! sums {
+macro_rules! totals {
     ($($(#[$doc:meta])* $field:ident,)*) => {
         /// Counts of targets. One target's share has only ones and zeros.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub(super) struct Sums<T = usize> {
+        pub(super) struct Totals<T = usize> {
             $($(#[$doc])* pub $field: T,)*
         }
 
-        impl Sums {
-            pub fn exchange(&mut self, old: Sums<bool>, new: Sums<bool>) {
+        impl Totals {
+            pub fn exchange(&mut self, old: Totals<bool>, new: Totals<bool>) {
                 $(self.$field = self.$field + usize::from(new.$field) - usize::from(old.$field);)*
             }
         }
     };
 }
 
-sums! {
+totals! {
     selected,
     ready,
     rolling,
@@ -113,8 +113,8 @@ sums! {
     stored,
 }
 
-impl From<Sums> for Counts {
-    fn from(Sums { selected, ready, rolling, waiting, failed, unreachable, .. }: Sums) -> Self {
+impl From<Totals> for Counts {
+    fn from(Totals { selected, ready, rolling, waiting, failed, unreachable, .. }: Totals) -> Self {
         Self { selected, ready, rolling, waiting, failed, unreachable }
     }
 }
@@ -129,7 +129,7 @@ pub(super) enum Why<'a> {
     Plain(WaitReason),
     Risks,
     Diverged,
-    Interrupted,
+    JournalLost,
     /// It is in the queue, and the first closed gate says more.
     Queued,
 }
@@ -144,7 +144,7 @@ impl Why<'_> {
             Self::Plain(reason) => reason.as_str(),
             Self::Risks => WaitReason::Approval.as_str(),
             Self::Diverged => WaitReason::Diverged.as_str(),
-            Self::Interrupted => WaitReason::JournalLost.as_str(),
+            Self::JournalLost => WaitReason::JournalLost.as_str(),
             Self::Queued => WaitReason::Permit.as_str(),
         }
     }
@@ -161,11 +161,11 @@ impl Target {
     }
 
     pub fn is_degraded(&self) -> bool {
-        self.report.as_ref().is_some_and(|report| matches!(report.hold, Some(Hold::Degraded | Hold::Interrupted)))
+        self.report.as_ref().is_some_and(|report| matches!(report.hold, Some(Hold::Degraded | Hold::JournalLost)))
     }
 
     pub fn is_interrupted(&self) -> bool {
-        self.report.as_ref().is_some_and(|report| report.hold == Some(Hold::Interrupted))
+        self.report.as_ref().is_some_and(|report| report.hold == Some(Hold::JournalLost))
     }
 
     /// Why its agent cannot read its journal.
@@ -206,7 +206,7 @@ pub(super) struct Situation<'a> {
     pub cluster: &'a Cluster,
     pub target: &'a Target,
     /// Its cluster has not reported since a ledger was lost.
-    pub suspect: bool,
+    pub unverified: bool,
 }
 
 impl<'a> Situation<'a> {
@@ -216,7 +216,7 @@ impl<'a> Situation<'a> {
 
     pub fn is_busy(self) -> bool {
         self.permit().is_some()
-            || self.suspect && !self.workload.record.released.contains(self.name)
+            || self.unverified && !self.workload.record.released.contains(self.name)
             || self.target.selected && self.target.damage().is_some() && !self.is_excused()
     }
 
@@ -296,7 +296,7 @@ impl<'a> Situation<'a> {
             (Some(Obstacle::Waiting(wait)), _, None) => Why::Wait(wait),
             (None, None, None) => Why::Plain(WaitReason::Preflight),
             (None, Some(Outcome::Waiting(wait)), None) if target.damage().is_some() => Why::Wait(wait),
-            _ if self.awaits_retry() => Why::Interrupted,
+            _ if self.awaits_retry() => Why::JournalLost,
             _ if self.permit().is_some_and(|it| !target.has_answered(it.id)) => Why::Plain(WaitReason::Progressing),
             _ if target.asks && self.has_unapproved_risks() => Why::Risks,
             _ if target.asks && self.is_paused() => Why::Plain(WaitReason::Paused),
@@ -312,7 +312,7 @@ impl<'a> Situation<'a> {
         (active, why)
     }
 
-    pub fn share(self) -> Sums<bool> {
+    pub fn contribution(self) -> Totals<bool> {
         let Self { workload, target, cluster, .. } = self;
         let (state, why) = self.state();
         let progress = &workload.record.progress;
@@ -344,7 +344,7 @@ impl<'a> Situation<'a> {
         };
         let ours = target.selected || workload.life == Life::Live && workload.wanted.is_none();
         let is = |wanted| target.selected && state == wanted;
-        Sums {
+        Totals {
             selected: target.selected,
             ready: is(TargetState::Ready),
             rolling: is(TargetState::Rolling),

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Fleet, Standing, Transition, budget::Seat, explain::Explainer, target::Situation, workload::Life};
+use super::{Fleet, Standing, Transition, budget::DomainRef, explain::Explainer, target::Situation, workload::Life};
 use crate::{
     id::{ClusterName, Revision, Uid, WorkloadKey},
     link::Preview,
@@ -114,7 +114,7 @@ impl Fleet {
                         revision: target.goal.as_ref().map(|_| target.attempt.revision),
                         standing: explainer.standing(id, name),
                         last_good: target.report.as_ref().and_then(|report| report.last_good),
-                        has_permit: target.share.busy,
+                        has_permit: target.contribution.busy,
                         notes: notes(self.situation(id, name)),
                         timeline: target.timeline.iter().copied().collect(),
                     },
@@ -132,7 +132,7 @@ impl Fleet {
         let budgets = self.budgets.iter().zip(0..).map(|(it, budget)| {
             let domains = it.domains.iter().zip(0..).filter(|(it, _)| it.targets + it.busy > 0).map(|(it, domain)| {
                 let holders =
-                    self.occupants(Seat { budget, domain }, true).take(it.busy).filter(|(it, _)| visible(&it.key));
+                    self.occupants(DomainRef { budget, domain }, true).take(it.busy).filter(|(it, _)| visible(&it.key));
                 let holders = holders.map(|(workload, name)| (workload.key.clone(), name.clone())).collect();
                 DomainView { name: it.name.clone(), targets: it.targets, unavailable: it.down, held: it.busy, holders }
             });
@@ -156,7 +156,7 @@ impl Fleet {
     pub fn totals(&self) -> Totals {
         let mut totals = Totals { clusters: self.clusters.len(), ..Totals::default() };
         for workload in self.workloads.values() {
-            let (all, own) = (&mut totals.targets, workload.sums);
+            let (all, own) = (&mut totals.targets, workload.totals);
             totals.workloads += usize::from(workload.life != Life::Gone);
             totals.stalled += usize::from(workload.is_stalled());
             totals.permits += own.busy;

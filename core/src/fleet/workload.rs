@@ -11,7 +11,7 @@ use super::{
     Content, Obstacle, Origin, Snapshot,
     ledger::{Progress, Record},
     renderer::Renderer,
-    target::{Sums, Target},
+    target::{Target, Totals},
 };
 use crate::{
     id::{ClusterName, Digest, Revision, WorkloadKey},
@@ -79,9 +79,9 @@ pub(super) struct Workload {
 
     /// Boxed, since a tree that is filled in order leaves half of each node empty.
     pub targets: BTreeMap<ClusterName, Box<Target>>,
-    pub sums: Sums,
+    pub totals: Totals,
     /// By stage, with the implicit last one.
-    pub stage_sums: Vec<Sums>,
+    pub stage_sums: Vec<Totals>,
     /// Whether each budget covers it.
     pub covered: Vec<bool>,
     /// Targets that count against `maxUnavailable`.
@@ -129,7 +129,7 @@ impl Workload {
             last_plan: Weak::new(),
             obstacle: None,
             targets: BTreeMap::new(),
-            sums: Sums::default(),
+            totals: Totals::default(),
             stage_sums: Vec::new(),
             covered: Vec::new(),
             down: BTreeSet::new(),
@@ -191,18 +191,18 @@ impl Workload {
         self.rollout.stages.get(stage)
     }
 
-    pub fn sums_of(&self, stage: usize) -> Sums {
+    pub fn totals_of(&self, stage: usize) -> Totals {
         self.stage_sums.get(stage).copied().unwrap_or_default()
     }
 
     pub fn tolerated_failures(&self) -> usize {
-        self.rollout.max_failed_clusters.map_or(0, |limit| limit.of(self.sums.selected))
+        self.rollout.max_failed_clusters.map_or(0, |limit| limit.of(self.totals.selected))
     }
 
     /// Refusals count only until the first permit.
     pub fn failures(&self) -> usize {
         let progress = &self.record.progress;
-        progress.failures.len() + if progress.started || self.is_complete() { 0 } else { self.sums.refused }
+        progress.failures.len() + if progress.started || self.is_complete() { 0 } else { self.totals.refused }
     }
 
     pub fn has_failed(&self) -> bool {
@@ -211,7 +211,7 @@ impl Workload {
 
     /// A cluster that is rolling back stops the rollout before it has reported its failure.
     pub fn is_halted(&self) -> bool {
-        self.failures() + self.sums.rolling_back > self.tolerated_failures()
+        self.failures() + self.totals.rolling_back > self.tolerated_failures()
     }
 
     pub fn is_reached(&self, stage: usize) -> bool {
@@ -227,8 +227,10 @@ impl Workload {
 
     pub fn concurrency(&self, stage: usize) -> usize {
         match self.stage(stage).and_then(|it| it.max_concurrent_clusters) {
-            Some(limit) => limit.at_least_one_of(self.sums_of(stage).selected),
-            None => self.rollout.max_concurrent_clusters.unwrap_or(Limit::Count(1)).at_least_one_of(self.sums.selected),
+            Some(limit) => limit.at_least_one_of(self.totals_of(stage).selected),
+            None => {
+                self.rollout.max_concurrent_clusters.unwrap_or(Limit::Count(1)).at_least_one_of(self.totals.selected)
+            }
         }
     }
 
@@ -236,7 +238,7 @@ impl Workload {
     pub fn has_room(&self, stage: usize) -> bool {
         let own = self.concurrency(stage);
         let rolling = if self.frontier > self.rollout.stages.len() { own } else { self.concurrency(self.frontier) };
-        self.sums_of(stage).busy < own && self.sums.busy < own.max(rolling)
+        self.totals_of(stage).busy < own && self.totals.busy < own.max(rolling)
     }
 
     pub fn soak_ends(&self) -> Option<Timestamp> {
@@ -245,12 +247,15 @@ impl Workload {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.life == Life::Live && self.is_current() && self.sums.selected > 0 && self.sums.ready == self.sums.selected
+        self.life == Life::Live
+            && self.is_current()
+            && self.totals.selected > 0
+            && self.totals.ready == self.totals.selected
     }
 
     /// Whether it has failed, or has no more to do than clusters that have.
     pub fn is_stalled(&self) -> bool {
-        let Sums { failed, rolling, waiting, .. } = self.sums;
+        let Totals { failed, rolling, waiting, .. } = self.totals;
         let refused = self.invalid.is_some() || matches!(self.obstacle, Some(Obstacle::Refused(_)));
         let settled = self.is_current() || self.is_removing();
         refused || settled && (self.has_failed() || failed > 0 && rolling + waiting == 0)

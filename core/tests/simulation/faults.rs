@@ -43,7 +43,7 @@ impl World {
                 env.note(&self.sites[site].borrow().name, format_args!("FAULT its watches stall for {lasting} ms"));
                 self.deaf_until[site] = now + lasting;
             }
-            14 => self.ring(site, |site| site.memory.moved = true),
+            14 => self.notify(site, |site| site.memory.moved = true),
             15..=17 => {
                 env.wake(Actor::Recovery(site), 2 * lasting);
                 if env.one_in(2) {

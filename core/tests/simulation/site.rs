@@ -9,7 +9,7 @@ use ballast_core::{
     link::{Assignment, Report},
     member::{
         journal::Journal,
-        view::{self, Pods, Running, Trouble},
+        view::{self, Pods, SetWithPods, Trouble},
     },
     outcome::FailureReason,
 };
@@ -66,8 +66,8 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn running(&self) -> Option<Running> {
-        Some(Running { set: self.view.clone()?, pods: self.pods.clone() })
+    pub fn running(&self) -> Option<SetWithPods> {
+        Some(SetWithPods { set: self.view.clone()?, pods: self.pods.clone() })
     }
 }
 

@@ -78,11 +78,11 @@ impl World {
                     ailing.for_each(|pod| (pod.phase, pod.since) = (Phase::Ready, env.now.get()));
                 });
             }
-            Actor::SetWatch(site) => self.ring(site, Site::watch_set),
+            Actor::SetWatch(site) => self.notify(site, Site::watch_set),
             Actor::PodWatch(site) if self.sites[site].borrow().memory.cache.set.is_none() => {
                 self.sites[site].borrow_mut().watch_pods()
             }
-            Actor::PodWatch(site) => self.ring(site, Site::watch_pods),
+            Actor::PodWatch(site) => self.notify(site, Site::watch_pods),
             Actor::Target(site) => return self.run_target(site),
             Actor::AgentStart(cluster) => self.start_agent(cluster),
             Actor::Dial(cluster) => return self.dial(cluster),
@@ -139,7 +139,7 @@ impl World {
         self.referee.look(env.now.get(), &self.hub, place, &site, before, cause)
     }
 
-    pub fn ring(&mut self, site: usize, tell: impl FnOnce(&mut Site)) {
+    pub fn notify(&mut self, site: usize, tell: impl FnOnce(&mut Site)) {
         if self.tasks[site].is_some() {
             let mut state = self.sites[site].borrow_mut();
             tell(&mut state);
@@ -235,7 +235,7 @@ impl World {
         };
         let (member, name) = (&mut self.members[cluster], &self.hub.clusters[cluster].0);
         let epoch = if self.env.has(Bug::NoEpochCheck) { 0 } else { member.epoch };
-        leader.fleet.witness(epoch);
+        leader.fleet.observe_epoch(epoch);
         if epoch > leader.epoch {
             self.env.wake(Actor::Dial(cluster), self.env.up_to(2 * SECOND));
             return self.lead(replica, |_, _| Fate::Lives);
@@ -286,7 +286,7 @@ impl World {
             Some(Effect::Forget(_, key)) => (key, None),
             Some(_) | None => return,
         };
-        self.ring(self.hub.place(&key) * self.members.len() + cluster, |site| site.memory.assignment = assignment);
+        self.notify(self.hub.place(&key) * self.members.len() + cluster, |site| site.memory.assignment = assignment);
     }
 
     /// Whoever leads now goes on for a while, unaware.

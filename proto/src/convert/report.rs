@@ -11,7 +11,7 @@ use super::{DecodeError, Enum, all, digest, required, try_all, try_required};
 use crate::wire::{self, Unit, outcome, preview, set_finding};
 
 same_variants!(Aftermath: Untouched, RolledBack, Degraded, Ignored);
-same_variants!(Hold: Changing, Parked, Degraded, Interrupted);
+same_variants!(Hold: Changing, Parked, Degraded, JournalLost);
 same_variants!(Availability: Absent, Available, Unavailable, Unknown);
 same_variants!(Purpose: Install, Update, Repair, Rollback, Removal);
 

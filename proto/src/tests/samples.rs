@@ -141,7 +141,7 @@ pub fn report() -> BoxedStrategy<Report> {
         ],
         findings: option::of(findings()),
         answered: option::of(permit()),
-        hold: option::of(select(&[Hold::Changing, Hold::Parked, Hold::Degraded, Hold::Interrupted])),
+        hold: option::of(select(&[Hold::Changing, Hold::Parked, Hold::Degraded, Hold::JournalLost])),
         last_good: option::of(revision()),
         deployed: option::of(deployed.prop_map(Box::new)),
         availability: select(&[Absent, Available, Unavailable, Unknown]),

@@ -1,14 +1,14 @@
 //! How new pods prove a build, and how they run out of time.
 
 use super::*;
-use crate::member::{deadlines::Deadlines, health::Trial, probation::likeness};
+use crate::member::{deadlines::Deadlines, health::HealthContext, probation::likeness};
 
 const SETTLE: Duration = Duration::from_secs(30);
 const POD_TIMEOUT: Duration = Duration::from_mins(10);
 
-pub fn trial(seconds: i64) -> Trial<'static> {
+pub fn context(seconds: i64) -> HealthContext<'static> {
     const NOBODY: &BTreeSet<crate::id::Uid> = &BTreeSet::new();
-    Trial {
+    HealthContext {
         now: START + SignedDuration::from_secs(seconds),
         started: START,
         before: NOBODY,
@@ -20,10 +20,10 @@ pub fn trial(seconds: i64) -> Trial<'static> {
     }
 }
 
-fn lone(pod: impl FnOnce(&Set) -> Pod) -> Running {
+fn lone(pod: impl FnOnce(&Set) -> Pod) -> SetWithPods {
     let set =
         Set { name: "db".into(), observed: true, update_revision: "new".into(), ordinals: 0..1, ..Set::default() };
-    Running { pods: [(0, pod(&set).into())].into(), set: set.into() }
+    SetWithPods { pods: [(0, pod(&set).into())].into(), set: set.into() }
 }
 
 proptest! {
@@ -37,7 +37,7 @@ proptest! {
         let have_stood = now > START - GRACE + SETTLE;
         let unhindered = decide(now, |rules| roll::replace(&shard, &shard[0], rules));
         if matches!(unhindered, Ok(Move::Evict(_))) && has_new_pods && !have_stood {
-            prop_assert!(matches!(next, Err(Snag::Wait(_, Recheck::At(time))) if time > now));
+            prop_assert!(matches!(next, Err(Interruption::Wait(_, Recheck::At(time))) if time > now));
         } else {
             prop_assert_eq!(next, unhindered);
         }
@@ -47,7 +47,7 @@ proptest! {
     fn an_ordinal_that_never_stays_ready_fails_in_time(spells in prop::collection::vec((1..29i64, any::<bool>()), 700)) {
         let (mut deadlines, mut seconds, mut lives) = (Deadlines::default(), 0, 0);
         for (turn, (length, replaced)) in spells.into_iter().enumerate() {
-            let (ready, now) = (turn % 2 == 1, trial(seconds));
+            let (ready, now) = (turn % 2 == 1, context(seconds));
             lives += u32::from(replaced && !ready);
             let running = lone(|set| Pod { uid: lives.to_string().into(), since: now.now, ..pod(set, 0, true, ready) });
             if deadlines.judge(&running, now).is_err() {
@@ -64,25 +64,25 @@ proptest! {
 fn a_pod_that_has_stayed_ready_has_its_whole_time_when_it_next_goes_down() {
     let mut deadlines = Deadlines::default();
     for (seconds, ready) in [(0, false), (500, true), (700, false), (1200, false)] {
-        let since = trial(seconds.min(700)).now;
+        let since = context(seconds.min(700)).now;
         let running = lone(|set| Pod { since, ..pod(set, 0, true, ready) });
-        assert!(deadlines.judge(&running, trial(seconds)).is_ok(), "{seconds}");
+        assert!(deadlines.judge(&running, context(seconds)).is_ok(), "{seconds}");
     }
 }
 
 #[test]
 fn an_image_has_its_time_from_when_its_turn_came() {
     let condition =
-        |kind, status, seconds| json!({"type": kind, "status": status, "lastTransitionTime": trial(seconds).now});
+        |kind, status, seconds| json!({"type": kind, "status": status, "lastTransitionTime": context(seconds).now});
     let waiting = json!([{"name": "db", "state": {"waiting": {"reason": "ImagePullBackOff"}}}]);
     for step in ["PodReadyToStartContainers", "Initialized"] {
         let conditions = [condition("Ready", "False", 0), condition(step, "True", 120)];
         let status = json!({"status": {"conditions": conditions, "containerStatuses": waiting}});
         let Pod { trouble, since, .. } = serde_json::from_value(status).unwrap();
         let running = lone(|set| Pod { trouble, since, ..pod(set, 0, true, false) });
-        assert!(Deadlines::default().judge(&running, trial(140)).is_ok(), "{step}");
+        assert!(Deadlines::default().judge(&running, context(140)).is_ok(), "{step}");
         assert_eq!(
-            Deadlines::default().judge(&running, trial(151)).unwrap_err().reason,
+            Deadlines::default().judge(&running, context(151)).unwrap_err().reason,
             FailureReason::ImagePullFailed
         );
     }

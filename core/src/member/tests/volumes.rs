@@ -1,6 +1,6 @@
 //! Growing claims as real drivers answer, and templates that change under claims which exist.
 
-use super::{new_pods::trial, *};
+use super::{new_pods::context, *};
 use crate::member::{
     claims::{ATTRIBUTES_CLASS, Claims},
     growth::{Mount, Progress, progress},
@@ -21,7 +21,7 @@ fn growing(requested: &str, allocated: &str, status: &str, error: &str) -> Value
 }
 
 fn to_5gi(claim: &Value, seconds: i64) -> Result<Progress, crate::outcome::Failure> {
-    progress(claim, "5Gi".parse().unwrap(), Mount::Old, START, trial(seconds))
+    progress(claim, "5Gi".parse().unwrap(), Mount::Old, START, context(seconds))
 }
 
 #[test]

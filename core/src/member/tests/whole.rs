@@ -31,7 +31,7 @@ proptest! {
         let set = |labels| json!({"metadata": {"name": "db"}, "spec": {"template": {"metadata": {"labels": labels}}}});
         let components = [Component::new(&ObjectId::stateful_set("db"), Some(&set(&old)), &set(&new), Labels::new())];
         let mut pod = json!({"metadata": {"labels": old}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-        pod["metadata"]["labels"][crate::member::marks::POD_NAME] = "db-0".into();
+        pod["metadata"]["labels"][crate::member::labels::POD_NAME] = "db-0".into();
         let [live, next] = [&before, &after].map(|selector| json!({"spec": {"selector": selector}}));
         let route = Route { live: &live, next: &next };
 

@@ -11,9 +11,9 @@ use std::{
 use ballast_core::{
     id::ObjectId,
     member::{
+        interruption::{ApiError, Interruption},
         journal::Journal,
-        snag::{ApiError, Snag},
-        view::{Pods, Running},
+        view::{Pods, SetWithPods},
     },
 };
 use jiff::Timestamp;
@@ -35,8 +35,8 @@ pub fn db() -> ObjectId {
     ObjectId::stateful_set("db")
 }
 
-pub fn moved() -> Snag {
-    Snag::Moved(db())
+pub fn moved() -> Interruption {
+    Interruption::Conflict(db())
 }
 
 pub fn error(refusal: Option<Refusal>) -> ApiError {
@@ -59,7 +59,7 @@ impl Api {
         self.env.clock(self.site().memory.skew)
     }
 
-    pub fn cached(&self) -> Option<Running> {
+    pub fn cached(&self) -> Option<SetWithPods> {
         self.site().memory.cache.running()
     }
 

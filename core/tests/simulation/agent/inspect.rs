@@ -9,9 +9,9 @@ use ballast_core::{
     member::{
         assess::{Assessment, Evidence, assess},
         diff::immutable_fields,
+        interruption::Interruption,
         journal::Journal,
         recreate,
-        snag::Snag,
         view::Pods,
     },
     outcome::{FailureReason, WaitReason},
@@ -40,7 +40,12 @@ pub struct Inspection {
     pub known: Option<Set>,
 }
 
-pub async fn inspect(api: &Api, journal: &Journal, attempt: &Attempt, aim: Aim<'_>) -> Result<Inspection, Snag> {
+pub async fn inspect(
+    api: &Api,
+    journal: &Journal,
+    attempt: &Attempt,
+    aim: Aim<'_>,
+) -> Result<Inspection, Interruption> {
     let namespace = api.read().await?;
     let live = namespace.set;
     let (Aim::Run(bundle) | Aim::RollBackTo(bundle)) = aim else {
@@ -91,7 +96,7 @@ fn inspect_set(
     spec: Spec,
     pods: &Pods,
     purpose: Purpose,
-) -> Result<Assessment, Snag> {
+) -> Result<Assessment, Interruption> {
     let adopt = namespace.set.is_some_and(|set| set.owner == Owner::Released);
     let try_create = || Namespace::default().create(spec, Owner::Ballast, 0).map_err(|refusal| error(Some(refusal)));
     let change = match namespace.set {

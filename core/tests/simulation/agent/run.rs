@@ -10,11 +10,11 @@ use ballast_core::{
         deadlines::Deadlines,
         growth::{self, Mount, Progress},
         health::after,
+        interruption::Interruption,
         journal::{Change, Journal},
         recreate::{self, Recreation},
         roll::{self, Move, Rules},
-        snag::Snag,
-        view::{self, Running},
+        view::{self, SetWithPods},
     },
     outcome::{Wait, WaitReason},
     plan::{Plan, Step},
@@ -46,7 +46,7 @@ pub struct Executor<'a> {
     pub journal: &'a mut Journal,
     pub change: &'a Change,
     pub run: &'a mut Run,
-    pub brake: Option<Wait>,
+    pub pause: Option<Wait>,
     pub now: Timestamp,
     pub alarm: Option<Timestamp>,
 }
@@ -70,7 +70,7 @@ impl Run {
 }
 
 impl Executor<'_> {
-    pub async fn advance(&mut self) -> Result<(), Snag> {
+    pub async fn advance(&mut self) -> Result<(), Interruption> {
         self.watch_over_pods()?;
         loop {
             let next = self.run.cursor.runnable().next().map(|(lane, _, step)| (lane, step.clone()));
@@ -83,12 +83,12 @@ impl Executor<'_> {
         }
     }
 
-    async fn step(&mut self, step: &Step) -> Result<(), Snag> {
+    async fn step(&mut self, step: &Step) -> Result<(), Interruption> {
         let begins_work = match step {
             Step::Scale { .. } | Step::ReplacePods { .. } | Step::Settle => false,
             _ => self.journal.recreations.is_empty(),
         };
-        if let Some(wait) = self.brake.as_ref().filter(|_| begins_work) {
+        if let Some(wait) = self.pause.as_ref().filter(|_| begins_work) {
             self.run.step_since = None;
             return Err(wait.clone().until_change());
         }
@@ -115,11 +115,11 @@ impl Executor<'_> {
         }
     }
 
-    fn watch_over_pods(&mut self) -> Result<(), Snag> {
+    fn watch_over_pods(&mut self) -> Result<(), Interruption> {
         let watched = !self.run.unwritten && self.run.inspection.body.is_some();
         let Some(running) = self.cached().filter(|_| watched) else { return Ok(()) };
-        let trial = self.change.trial(self.now);
-        self.run.deadlines.judge(&running, trial)?.into_iter().for_each(|deadline| self.wake_at(deadline));
+        let context = self.change.health_context(self.now);
+        self.run.deadlines.judge(&running, context)?.into_iter().for_each(|deadline| self.wake_at(deadline));
         Ok(())
     }
 
@@ -135,12 +135,12 @@ impl Executor<'_> {
         self.run.inspection.known.is_some_and(|known| is_same(set, &known)) && set.deleting.is_none()
     }
 
-    fn cached(&self) -> Option<Running> {
+    fn cached(&self) -> Option<SetWithPods> {
         let cache = &self.api.site().memory.cache;
         cache.set.filter(|set| self.is_known(set)).and_then(|_| cache.running())
     }
 
-    async fn observe(&self) -> Result<Running, Snag> {
+    async fn observe(&self) -> Result<SetWithPods, Interruption> {
         if let Some(running) = self.cached() {
             return Ok(running);
         }
@@ -152,11 +152,11 @@ impl Executor<'_> {
         Err(roll::unobserved(db()).until_change())
     }
 
-    async fn unchanged(&self) -> Result<Set, Snag> {
+    async fn unchanged(&self) -> Result<Set, Interruption> {
         self.api.read().await?.set.filter(|live| self.is_known(live)).ok_or_else(moved)
     }
 
-    async fn update(&mut self, spec: Spec) -> Result<(), Snag> {
+    async fn update(&mut self, spec: Spec) -> Result<(), Interruption> {
         let known = self.run.inspection.known.ok_or_else(moved)?;
         match self.api.write_set(known, format_args!("update to {spec:?}"), |it| it.update(spec, Owner::Ballast)).await
         {
@@ -166,7 +166,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn before_writing(&self, replicas: usize) -> Result<(), Snag> {
+    async fn before_writing(&self, replicas: usize) -> Result<(), Interruption> {
         if !self.body().delete_when_scaled || self.run.inspection.known.is_none() {
             return Ok(());
         }
@@ -175,13 +175,13 @@ impl Executor<'_> {
             Ok(())
         } else {
             roll::scaled_down(
-                &Running { set: set_view(&live).into(), pods: self.api.site().fresh_pods() },
+                &SetWithPods { set: set_view(&live).into(), pods: self.api.site().fresh_pods() },
                 replicas as u32,
             )
         }
     }
 
-    async fn apply(&mut self) -> Result<(), Snag> {
+    async fn apply(&mut self) -> Result<(), Interruption> {
         self.before_writing(self.body().replicas).await?;
         if self.run.inspection.known.is_some() {
             self.update(self.body()).await?;
@@ -192,7 +192,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn delete(&mut self, inspected: &Binding) -> Result<(), Snag> {
+    async fn delete(&mut self, inspected: &Binding) -> Result<(), Interruption> {
         let Some(live) = self.api.read().await?.set.filter(|live| uid(live.uid) == inspected.uid) else {
             return Ok(());
         };
@@ -208,13 +208,13 @@ impl Executor<'_> {
         Err(WaitReason::Terminating.because("it is still being deleted").on(db()).with_backoff())
     }
 
-    async fn recreate(&mut self) -> Result<(), Snag> {
+    async fn recreate(&mut self) -> Result<(), Interruption> {
         if self.journal.recreations.is_empty() {
             self.before_writing(self.body().replicas).await?;
             let live = set_json(&self.unchanged().await?);
-            let running = Running { set: view::Set::of(&live).into(), pods: self.api.cached_pods() };
-            let (next, trial) = (self.body().manifest(), self.change.trial(self.now));
-            recreate::judge_blocker(&running, &view::Set::of(&next), trial)?
+            let running = SetWithPods { set: view::Set::of(&live).into(), pods: self.api.cached_pods() };
+            let (next, context) = (self.body().manifest(), self.change.health_context(self.now));
+            recreate::judge_blocker(&running, &view::Set::of(&next), context)?
                 .into_iter()
                 .for_each(|it| self.wake_at(it));
             self.journal.recreations.insert("db".into(), Recreation::begin(&live, &next, &running.pods, self.now)?);
@@ -227,9 +227,9 @@ impl Executor<'_> {
     }
 
     /// The model's driver grows a mounted volume, so no pod restarts for it.
-    async fn grow(&mut self, claims: &[Growth]) -> Result<(), Snag> {
+    async fn grow(&mut self, claims: &[Growth]) -> Result<(), Interruption> {
         let running = self.observe().await?;
-        let (since, trial) = (self.run.step_since.unwrap(), self.change.trial(self.now));
+        let (since, context) = (self.run.step_since.unwrap(), self.change.health_context(self.now));
         let mut growing = false;
         for growth in claims {
             let mut places = (0..MOST_PODS).flat_map(|ordinal| (0..TEMPLATES.len()).map(move |it| (ordinal, it)));
@@ -237,12 +237,12 @@ impl Executor<'_> {
             self.api.read().await?;
             let claim = self.api.site().claim(ordinal, template);
             let claim = claim.filter(|claim| claim["metadata"]["uid"] == growth.uid.as_str()).ok_or_else(moved)?;
-            let mount = match running.pod(ordinal as u32).filter(|pod| trial.before.contains(&pod.uid)) {
+            let mount = match running.pod(ordinal as u32).filter(|pod| context.before.contains(&pod.uid)) {
                 Some(_) => Mount::Old,
                 None if running.set.ordinals.contains(&(ordinal as u32)) => Mount::New,
                 None => Mount::None,
             };
-            let progress = growth::progress(&claim, growth.size.parse().unwrap(), mount, since, trial)?;
+            let progress = growth::progress(&claim, growth.size.parse().unwrap(), mount, since, context)?;
             if progress == Progress::Unrequested {
                 let size = self.body().fixed.size;
                 self.api.write(format_args!("grow {}", growth.claim), |it| it.grow(ordinal, template, size)).await?;
@@ -253,11 +253,14 @@ impl Executor<'_> {
     }
 
     fn rules(&self) -> Rules<'_> {
-        Rules::new(self.journal, self.change, self.brake.as_ref(), self.now)
+        Rules::new(self.journal, self.change, self.pause.as_ref(), self.now)
     }
 
-    async fn decide(&self, decision: impl Fn(&[Running], &Running, Rules) -> Result<Move, Snag>) -> Result<Move, Snag> {
-        let decide = |running: &Running| decision(std::slice::from_ref(running), running, self.rules());
+    async fn decide(
+        &self,
+        decision: impl Fn(&[SetWithPods], &SetWithPods, Rules) -> Result<Move, Interruption>,
+    ) -> Result<Move, Interruption> {
+        let decide = |running: &SetWithPods| decision(std::slice::from_ref(running), running, self.rules());
         let running = self.observe().await?;
         let proposed = decide(&running)?;
         if proposed == Move::Done || self.api.env.has(Bug::NoFreshRead) {
@@ -269,13 +272,13 @@ impl Executor<'_> {
             self.api.dry_run_pod(self.body().image)?;
         }
         let pods = self.api.site().fresh_pods();
-        match decide(&Running { pods, ..running })? {
+        match decide(&SetWithPods { pods, ..running })? {
             Move::Evict(_) | Move::Delete(_) if !returns => Err(waiting("the cluster has changed").with_backoff()),
             confirmed => Ok(confirmed),
         }
     }
 
-    async fn scale(&mut self, replicas: u32, keep_claims: bool) -> Result<(), Snag> {
+    async fn scale(&mut self, replicas: u32, keep_claims: bool) -> Result<(), Interruption> {
         match self.decide(|shard, target, rules| roll::scale(shard, target, replicas, rules)).await? {
             Move::Done if keep_claims && self.body().delete_when_scaled => {
                 self.before_writing(replicas as usize).await?;
@@ -285,7 +288,7 @@ impl Executor<'_> {
         }
     }
 
-    async fn act(&mut self, next: Move, keep_claims: bool) -> Result<(), Snag> {
+    async fn act(&mut self, next: Move, keep_claims: bool) -> Result<(), Interruption> {
         match &next {
             Move::Done => return Ok(()),
             Move::Resize { replicas, .. } | Move::Withdraw { replicas, .. } => {
@@ -300,13 +303,13 @@ impl Executor<'_> {
         Err(waiting("the cluster has yet to show it").until_change())
     }
 
-    async fn resize(&mut self, replicas: u32, keep_claims: bool) -> Result<(), Snag> {
+    async fn resize(&mut self, replicas: u32, keep_claims: bool) -> Result<(), Interruption> {
         let mut spec = Spec { replicas: replicas as usize, ..self.body() };
         spec.delete_when_scaled &= !keep_claims || self.api.env.has(Bug::RollbackKeepsRetentionPolicy);
         self.update(spec).await
     }
 
-    async fn settle(&mut self) -> Result<(), Snag> {
+    async fn settle(&mut self) -> Result<(), Interruption> {
         let running = self.observe().await?;
         let until = after(self.steady_since(&running)?, self.change.policy.settle);
         if self.now < until {
@@ -314,14 +317,14 @@ impl Executor<'_> {
         }
         self.api.read().await?;
         let pods = self.api.site().fresh_pods();
-        let since = self.steady_since(&Running { pods, ..running })?;
+        let since = self.steady_since(&SetWithPods { pods, ..running })?;
         if self.now < after(since, self.change.policy.settle) {
             return Err(WaitReason::Settling.because("a pod was unready for a moment").with_backoff());
         }
         Ok(())
     }
 
-    fn steady_since(&mut self, running: &Running) -> Result<Timestamp, Snag> {
+    fn steady_since(&mut self, running: &SetWithPods) -> Result<Timestamp, Interruption> {
         if running.set.observed && running.has_stale_pods() {
             return Err(moved());
         }
@@ -343,14 +346,18 @@ fn stop(namespace: &mut Namespace, pod: &view::Pod, must_be_down: bool) -> Resul
     }
 }
 
-async fn create(api: &Api, spec: Spec) -> Result<Option<Set>, Snag> {
+async fn create(api: &Api, spec: Spec) -> Result<Option<Set>, Interruption> {
     let created =
         api.write(format_args!("create {spec:?}"), |it| it.create(spec, Owner::Ballast, api.env.now.get())).await;
     created.map_err(|error| if error.is_conflict() { moved() } else { error.into() })
 }
 
 /// Gives the new set, or None if the old one is still there.
-pub async fn finish_recreation(api: &Api, journal: &mut Journal, may_delete: bool) -> Result<Option<Set>, Snag> {
+pub async fn finish_recreation(
+    api: &Api,
+    journal: &mut Journal,
+    may_delete: bool,
+) -> Result<Option<Set>, Interruption> {
     while let Some(recreation) = journal.recreations.get("db") {
         let live = api.read().await?.set;
         match (recreation.next(live.as_ref().map(set_view).as_ref(), &api.cached_pods())?, live) {
@@ -371,7 +378,7 @@ pub async fn finish_recreation(api: &Api, journal: &mut Journal, may_delete: boo
     Ok(None)
 }
 
-pub async fn release(api: &Api) -> Result<(), Snag> {
+pub async fn release(api: &Api) -> Result<(), Interruption> {
     if let Some(set) = api.read().await?.set.filter(|set| set.owner == Owner::Ballast) {
         api.write_set(set, format_args!("release"), |it| it.update(set.spec, Owner::Released)).await?;
     }

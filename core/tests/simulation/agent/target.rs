@@ -9,11 +9,11 @@ use ballast_core::{
     member::{
         approval::Approval,
         health::{self, after},
+        interruption::{Interruption, Recheck},
         journal::{Change, Journal, Start},
         permit::{self, Need},
         preflight::{Preflight, QUIET, Verdict},
-        snag::{Recheck, Snag},
-        standing::Standing,
+        reporter::Reporter,
     },
     outcome::{Aftermath, FailureReason, Outcome, Wait, WaitReason},
     plan::{plan, risks},
@@ -52,13 +52,13 @@ struct Progress {
 struct Pacing(u32);
 
 impl Pacing {
-    fn after(&mut self, snag: &Snag, now: Timestamp) -> Option<Timestamp> {
-        let (first, longest) = match snag {
-            Snag::Wait(_, Recheck::OnChange) => return None,
-            Snag::Wait(_, Recheck::At(time)) => return Some(*time),
-            Snag::Fail(_) => (5000, 400_000),
-            Snag::Wait(_, Recheck::Backoff) => (80, 60_000),
-            Snag::Transient(_) | Snag::Moved(_) => (80, 2000),
+    fn after(&mut self, interruption: &Interruption, now: Timestamp) -> Option<Timestamp> {
+        let (first, longest) = match interruption {
+            Interruption::Wait(_, Recheck::OnChange) => return None,
+            Interruption::Wait(_, Recheck::At(time)) => return Some(*time),
+            Interruption::Fail(_) => (5000, 400_000),
+            Interruption::Wait(_, Recheck::Backoff) => (80, 60_000),
+            Interruption::Transient(_) | Interruption::Conflict(_) => (80, 2000),
         };
         self.0 = (self.0 * 5).clamp(first, longest);
         Some(now + SignedDuration::from_millis(self.0.into()))
@@ -113,10 +113,10 @@ impl Target {
         }
         if self.progress.run.is_none() {
             let tidied = self.tidy(leaving).await;
-            self.obstacle = tidied.as_ref().err().map(Snag::as_wait);
+            self.obstacle = tidied.as_ref().err().map(Interruption::as_wait);
             match tidied {
                 Ok(()) => self.pacing = Pacing::default(),
-                Err(snag) => return self.pacing.after(&snag, self.api.now()),
+                Err(interruption) => return self.pacing.after(&interruption, self.api.now()),
             }
         }
         let mut alarm = None;
@@ -129,7 +129,7 @@ impl Target {
         alarm.into_iter().chain(self.drive().await).min()
     }
 
-    async fn tidy(&mut self, leaving: bool) -> Result<(), Snag> {
+    async fn tidy(&mut self, leaving: bool) -> Result<(), Interruption> {
         let onward = self.journal.active().is_some_and(|change| !change.paused) && !leaving;
         run::finish_recreation(&self.api, &mut self.journal, onward).await?;
         if leaving && (!self.journal.inventory.is_empty() || self.api.cached().is_some()) {
@@ -181,7 +181,9 @@ impl Target {
             Some(preflight) => preflight,
             None => {
                 let verdict = self.judge(assignment).await.unwrap_or_else(Verdict::Stopped);
-                Preflight::new(assignment.clone(), verdict, now, |snag| self.inspecting.after(snag, self.api.now()))
+                Preflight::new(assignment.clone(), verdict, now, |interruption| {
+                    self.inspecting.after(interruption, self.api.now())
+                })
             }
         };
         if offered
@@ -200,7 +202,7 @@ impl Target {
         self.preflight.insert(preflight).due
     }
 
-    async fn judge(&mut self, assignment: &Assignment) -> Result<Verdict<Inspection>, Snag> {
+    async fn judge(&mut self, assignment: &Assignment) -> Result<Verdict<Inspection>, Interruption> {
         let aim = if let Goal::Run(bundle) = &assignment.goal { Aim::Run(bundle) } else { Aim::Remove };
         let inspection = inspect(&self.api, &self.journal, &assignment.attempt, aim).await?;
         match permit::need(&self.journal, assignment, &inspection.bundle, &inspection.findings) {
@@ -218,18 +220,18 @@ impl Target {
         let (result, now) = (self.advance(&mut alarm).await, self.api.now());
         let failure = match result {
             Ok(()) => None,
-            Err(Snag::Fail(failure)) => Some(failure),
-            Err(Snag::Transient(failure))
+            Err(Interruption::Fail(failure)) => Some(failure),
+            Err(Interruption::Transient(failure))
                 if now >= after(*self.progress.erring_since.get_or_insert(now), pod_timeout) =>
             {
                 Some(failure)
             }
-            Err(Snag::Wait(wait, _))
+            Err(Interruption::Wait(wait, _))
                 if wait.reason == WaitReason::PeerUnready && self.api.env.has(Bug::WaitTakenForFailure) =>
             {
                 Some(FailureReason::ReadyTimeout.because(wait.message).on(wait.object))
             }
-            Err(snag) => return alarm.into_iter().chain(self.wait_out(&snag)).min(),
+            Err(interruption) => return alarm.into_iter().chain(self.wait_out(&interruption)).min(),
         };
         self.progress = Progress::default();
         if let Some(failure) = failure {
@@ -243,21 +245,23 @@ impl Target {
         Some(now)
     }
 
-    fn wait_out(&mut self, snag: &Snag) -> Option<Timestamp> {
-        let (progress, wait) = (&mut self.progress, Some(snag.as_wait()));
-        match snag {
-            Snag::Wait(..) if progress.wait != wait => (progress.erring_since, progress.pacing) = Default::default(),
-            Snag::Wait(..) => progress.erring_since = None,
-            Snag::Moved(_) => progress.run = None,
-            Snag::Fail(_) | Snag::Transient(_) => {}
+    fn wait_out(&mut self, interruption: &Interruption) -> Option<Timestamp> {
+        let (progress, wait) = (&mut self.progress, Some(interruption.as_wait()));
+        match interruption {
+            Interruption::Wait(..) if progress.wait != wait => {
+                (progress.erring_since, progress.pacing) = Default::default()
+            }
+            Interruption::Wait(..) => progress.erring_since = None,
+            Interruption::Conflict(_) => progress.run = None,
+            Interruption::Fail(_) | Interruption::Transient(_) => {}
         }
         progress.wait = wait;
-        progress.pacing.after(snag, self.api.now())
+        progress.pacing.after(interruption, self.api.now())
     }
 
-    async fn advance(&mut self, alarm: &mut Option<Timestamp>) -> Result<(), Snag> {
+    async fn advance(&mut self, alarm: &mut Option<Timestamp>) -> Result<(), Interruption> {
         if let Some(assignment) = self.assignment.clone() {
-            self.edit(|journal| journal.follow(&assignment)).await;
+            self.edit(|journal| journal.update_from(&assignment)).await;
         }
         let Some(change) = self.journal.active().cloned() else { return Ok(()) };
         let run = match self.progress.run.take() {
@@ -269,7 +273,7 @@ impl Target {
             journal: &mut self.journal,
             change: &change,
             run: self.progress.run.insert(run),
-            brake: change.brake(),
+            pause: change.pause(),
             now: self.api.now(),
             alarm: None,
         };
@@ -278,7 +282,7 @@ impl Target {
         result
     }
 
-    async fn plan_the_rest(&self, change: &Change) -> Result<Run, Snag> {
+    async fn plan_the_rest(&self, change: &Change) -> Result<Run, Interruption> {
         let aim = match &self.journal.last_good {
             Some(good) if change.is_rolling_back() => Aim::RollBackTo(&good.bundle),
             _ if change.purpose == Purpose::Removal => Aim::Remove,
@@ -289,7 +293,7 @@ impl Target {
             && !change.is_rolling_back()
             && let Some(running) = self.api.cached()
         {
-            health::judge(&running, change.trial(self.api.now()))?;
+            health::judge(&running, change.health_context(self.api.now()))?;
         }
         let inspection = inspection?;
         let plan = plan(&inspection.findings, &change.policy);
@@ -303,11 +307,11 @@ impl Target {
     }
 
     fn publish(&self) {
-        let standing = Standing {
+        let reporter = Reporter {
             journal: &self.journal,
             assignment: self.assignment.as_deref(),
             answered: self.answered,
-            interrupted: false,
+            journal_lost: false,
             parked: false,
             preflight: self.preflight.as_ref(),
             wait: self.progress.wait.as_ref(),
@@ -315,7 +319,7 @@ impl Target {
             sight: Some(&|_| self.api.cached()),
             notes: &[],
         };
-        let mut report = standing.report();
+        let mut report = reporter.report();
         if matches!(report.outcome, Outcome::Failed(_, aftermath) if aftermath != Aftermath::Untouched)
             && self.api.env.has(Bug::FailureReportedAsWait)
         {

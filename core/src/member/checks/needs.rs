@@ -1,0 +1,125 @@
+//! What a pod needs in order to start, and a stand-in for one that the API server can judge.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::{
+    id::ObjectId,
+    member::{
+        json::{Object, child},
+        labels,
+        view::Set,
+    },
+};
+
+/// How a pod uses a Secret, ConfigMap or claim.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Use {
+    /// The pod does not start without the object, and these keys in it.
+    pub required: bool,
+    pub keys: BTreeSet<String>,
+}
+
+/// Of a pod, or of the pods that an object makes.
+pub fn uses(owner: &Value) -> BTreeMap<ObjectId, Use> {
+    let pod_spec = pod_spec(owner);
+    let mut uses = BTreeMap::<ObjectId, Use>::new();
+    let mut add = |kind: &str, reference: &Value, name_field: &str| {
+        let Some(name) = reference[name_field].as_str() else { return };
+        let entry = uses.entry(ObjectId::core(kind, name)).or_default();
+        if reference["optional"] != true {
+            entry.required = true;
+            let keyed = reference.items("/items").iter().chain([reference]);
+            entry.keys.extend(keyed.filter_map(|item| item.text("/key")).map(String::from));
+        }
+    };
+    for volume in own_volumes(owner) {
+        add("Secret", &volume["secret"], "secretName");
+        add("ConfigMap", &volume["configMap"], "name");
+        add("PersistentVolumeClaim", &volume["persistentVolumeClaim"], "claimName");
+        for source in volume.items("/projected/sources") {
+            add("Secret", &source["secret"], "name");
+            add("ConfigMap", &source["configMap"], "name");
+        }
+    }
+    for container in pod_spec.items("/initContainers").iter().chain(pod_spec.items("/containers")) {
+        for variable in container.items("/env") {
+            add("Secret", variable.at("/valueFrom/secretKeyRef"), "name");
+            add("ConfigMap", variable.at("/valueFrom/configMapKeyRef"), "name");
+        }
+        for source in container.items("/envFrom") {
+            add("Secret", &source["secretRef"], "name");
+            add("ConfigMap", &source["configMapRef"], "name");
+        }
+    }
+    uses
+}
+
+fn pod_spec(owner: &Value) -> &Value {
+    let places = ["/spec/template/spec", "/spec/jobTemplate/spec/template/spec"];
+    places.iter().find_map(|place| owner.pointer(place)).unwrap_or(&owner["spec"])
+}
+
+/// A claim template takes the place of the volume of its name, which some charts declare all the same.
+fn own_volumes(owner: &Value) -> impl Iterator<Item = &Value> {
+    let shadowed =
+        |volume: &Value| owner.items("/spec/volumeClaimTemplates").iter().any(|it| volume["name"] == it.name());
+    pod_spec(owner).items("/volumes").iter().filter(move |volume| !shadowed(volume))
+}
+
+pub fn has_key(object: &Value, key: &str) -> bool {
+    ["data", "binaryData"].iter().any(|field| !object[field][key].is_null())
+}
+
+/// All that its pods use, their account, and the Service that gives them their names.
+pub fn references(owner: &Value) -> impl Iterator<Item = ObjectId> + use<> {
+    let account = pod_spec(owner).text("/serviceAccountName").map(|name| ObjectId::core("ServiceAccount", name));
+    let service = owner.text("/spec/serviceName").map(|name| ObjectId::core("Service", name));
+    uses(owner).into_keys().chain(account).chain(service)
+}
+
+/// A pod as the object's controller would make it.
+pub fn sample_pod(owner: &Value) -> Value {
+    let ordinals = Set::of(owner).ordinals;
+    sample_pod_at(owner, ordinals.clone().next_back().unwrap_or(ordinals.start))
+}
+
+pub fn sample_pod_at(owner: &Value, ordinal: u32) -> Value {
+    let template = owner.at("/spec/template");
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": template["spec"]});
+    for field in ["/metadata/labels", "/metadata/annotations"] {
+        pod.put(field, template.at(field).clone());
+    }
+    // Policies refuse pods that no controller owns.
+    let kind = if owner["kind"] == "Deployment" { &json!("ReplicaSet") } else { &owner["kind"] };
+    let uid = owner.text("/metadata/uid").unwrap_or("00000000-0000-0000-0000-000000000000");
+    let controller =
+        json!({"apiVersion": owner["apiVersion"], "kind": kind, "name": owner.name(), "uid": uid, "controller": true});
+    pod.put("/metadata/ownerReferences", [controller]);
+    if owner["kind"] != "StatefulSet" {
+        pod.put("/metadata/generateName", format!("{}-", owner.name()));
+        return pod;
+    }
+    let set = Set::of(owner);
+    let name = format!("{}-{ordinal}", set.name);
+    // The longest hash that the controller appends.
+    pod.put(&child("/metadata/labels", labels::POD_REVISION), format!("{}-0123456789", set.name));
+    pod.put(&child("/metadata/labels", labels::POD_NAME), name.as_str());
+    pod.put(&child("/metadata/labels", labels::POD_INDEX), ordinal.to_string());
+    pod.put("/metadata/name", name.as_str());
+    pod.put("/spec/hostname", name);
+    pod.put("/spec/subdomain", set.service.as_str());
+    let claimed = set.claim_templates.iter().map(
+        |template| json!({"name": template, "persistentVolumeClaim": {"claimName": set.claim(template, ordinal)}}),
+    );
+    pod.put("/spec/volumes", claimed.chain(own_volumes(owner).cloned()).collect::<Value>());
+    pod
+}
+
+/// A claim as Kubernetes would make it from a claim template.
+pub fn sample_claim(template: &Value, name: &str) -> Value {
+    let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": template["metadata"], "spec": template["spec"]});
+    claim.put("/metadata/name", name);
+    claim
+}

@@ -1,0 +1,121 @@
+//! From a manifest to the object that is applied.
+
+use serde_json::{Value, json};
+
+use crate::{
+    bundle::{Bundle, KeepLive, Manifest},
+    id::{ObjectId, WorkloadKey},
+    member::{
+        claims::capacity,
+        configuration::Configuration,
+        diff::{REQUESTED_SIZE, requested_size},
+        json::{Object, child},
+        labels, pod_security, repeats, strategy,
+        view::own_strategy,
+    },
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Intent<'a> {
+    pub workload: &'a WorkloadKey,
+    pub bundle: &'a Bundle,
+    pub configuration: &'a Configuration,
+    pub running: &'a Configuration,
+    pub rollback: bool,
+}
+
+pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Value {
+    let (id, mut object) = (manifest.id(), manifest.value());
+    strip_server_fields(&mut object);
+    if let Some(live) = live {
+        keep_live(&mut object, id, live, &intent.bundle.keep_live);
+    }
+    // No claim can shrink, so a manifest that asks for less could never be applied again.
+    if let Some(live) = live.filter(|_| id.is("", "PersistentVolumeClaim"))
+        && requested_size(&object) <= capacity(live)
+        && requested_size(&object) < requested_size(live)
+    {
+        object.put(REQUESTED_SIZE, live.at(REQUESTED_SIZE).clone());
+    }
+    if let Some(live) = live.filter(|_| id.is("", "ServiceAccount")) {
+        keep_platform_pull_secrets(&mut object, live);
+    }
+    mark_owned(&mut object, intent.workload);
+    // It grants a right, so no manifest may bring it.
+    object.annotate(pod_security::LAST_PRIVILEGED, Value::Null);
+    repeats::fold(&mut object);
+    if id.is_stateful_set() || id.is("apps", "Deployment") {
+        // To leave the count out, having once owned it, would reset it to 1.
+        if let Some(live) = live.filter(|_| object.at("/spec/replicas").is_null()) {
+            object.put("/spec/replicas", live.at("/spec/replicas").clone());
+        }
+        intent.configuration.stamp(&mut object, live, intent.running, intent.bundle.restart.as_deref());
+        name_account(&mut object, live);
+    }
+    if let Some(live) = live.filter(|_| id.is("apps", "Deployment")) {
+        strategy::switch_back(&mut object, live);
+    }
+    if id.is_stateful_set() {
+        let own = Some(object.at("/spec/updateStrategy")).filter(|it| !it.at("/type").is_null()).cloned();
+        object.annotate(labels::STRATEGY, own.unwrap_or_else(|| json!({"type": "RollingUpdate"})).to_string());
+        object.put("/spec/updateStrategy", json!({"type": "OnDelete"}));
+        let seen = live.and_then(|live| live.annotation(labels::RECREATED));
+        object.annotate(labels::RECREATED, intent.bundle.recreate.as_deref().filter(|_| !intent.rollback).or(seen));
+    }
+    object
+}
+
+pub fn keep_live(object: &mut Value, id: &ObjectId, live: &Value, fields: &[KeepLive]) {
+    for kept in fields.iter().filter(|kept| kept.covers(id)) {
+        object.put(&kept.path, live.at(&kept.path).clone());
+    }
+}
+
+pub fn mark_owned(object: &mut Value, workload: &WorkloadKey) {
+    object.put(&child("/metadata/labels", labels::WORKLOAD), &*workload.name);
+    object.put(&child("/metadata/labels", labels::NAMESPACE), &*workload.namespace);
+}
+
+/// Kubernetes fills in each of the account's two fields from the other, so one that a manifest drops would come back.
+fn name_account(object: &mut Value, live: Option<&Value>) {
+    let fields = ["/spec/template/spec/serviceAccountName", "/spec/template/spec/serviceAccount"];
+    let named = |object: &Value| fields.iter().find_map(|field| object.text(field)).map(String::from);
+    let account = named(object).or_else(|| live.and_then(named).map(|_| String::new()));
+    fields.iter().for_each(|field| object.put(field, account.clone()));
+}
+
+/// OpenShift adds a pull Secret of its own to each account, and again whenever an apply replaces the list.
+fn keep_platform_pull_secrets(account: &mut Value, live: &Value) {
+    let prefix = format!("{}-dockercfg-", live.name());
+    let Some(listed) = account.get_mut("imagePullSecrets").and_then(Value::as_array_mut) else { return };
+    for added in live.items("/imagePullSecrets") {
+        if added.text("/name").is_some_and(|name| name.starts_with(&prefix)) && !listed.contains(added) {
+            listed.push(added.clone());
+        }
+    }
+}
+
+/// A manifest that would put a live object back as it is now.
+pub fn snapshot(live: &Value) -> Value {
+    let mut object = live.clone();
+    strip_server_fields(&mut object);
+    object.annotate("kubectl.kubernetes.io/last-applied-configuration", Value::Null);
+    object.annotate(labels::HOLD, Value::Null);
+    repeats::fold(&mut object);
+    if live["kind"] == "StatefulSet" {
+        object.put("/spec/updateStrategy", own_strategy(live));
+    }
+    object
+}
+
+pub fn strip_server_fields(object: &mut Value) {
+    object.put("/status", Value::Null);
+    for field in ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink", "namespace"]
+    {
+        object.put(&child("/metadata", field), Value::Null);
+    }
+}
+
+pub fn namespace(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+}
