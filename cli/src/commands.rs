@@ -15,8 +15,8 @@ mod wrap;
 use std::{io::Write as _, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use ballast_controller::resources::crds;
 use ballast_core::{id::WorkloadKey, spec::Action};
+use ballast_resources::crds;
 use clap::CommandFactory as _;
 use serde::Serialize;
 

@@ -3,11 +3,11 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
-use ballast_controller::{join::hub_info, resources::FleetWorkload};
 use ballast_proto::{
     Trust, dial_as,
     wire::{Fleet, WatchRequest, operator_api_client::OperatorApiClient},
 };
+use ballast_resources::{FleetWorkload, join::hub_info};
 use futures::{Stream, stream};
 use kube::{
     Api, Client, Config,

@@ -8,10 +8,10 @@ mod daemon;
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use ballast_controller::{join, resources::crds};
 use ballast_core::selector::Labels;
 use ballast_lab::{Cluster, ClusterSpec, Lab, eventually};
 use ballast_proto::JoinToken;
+use ballast_resources::{crds, join};
 pub use daemon::{Daemon, Launch, loopback, program};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{

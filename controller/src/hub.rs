@@ -8,6 +8,7 @@ use ballast_core::{
     link::Preview,
     outcome::Failure,
 };
+use ballast_resources::FleetWorkload;
 use futures::future::join_all;
 use kube::Client;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -17,7 +18,6 @@ use crate::{
     authority::Authority,
     leader::{Job, Leader, rollout_trace},
     metrics::Metrics,
-    resources::FleetWorkload,
 };
 
 const PREVIEW_DEADLINE: Duration = Duration::from_secs(30);

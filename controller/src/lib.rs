@@ -1,6 +1,5 @@
 //! Ballast's controller: the hub's I/O. Every decision is in `ballast_core::fleet`.
 //!
-//! - For the CLI too: [`resources`] has the four kinds, [`revisions`] their history, [`join`] invitations.
 //! - `api` and `watch` talk to the hub's API server. `lease` elects a leader, and `ledger` fences the others.
 //! - `mirror` keeps a standby ready to lead, and `label` sends agents to the replica that does.
 //! - `leader` is one term of office: a single task that owns the fleet's state. `hub` is the handle to it.
@@ -11,7 +10,6 @@ mod api;
 mod authority;
 mod clients;
 mod hub;
-pub mod join;
 mod label;
 mod leader;
 mod lease;
@@ -22,8 +20,6 @@ mod metrics;
 mod mirror;
 mod operator;
 mod pace;
-pub mod resources;
-pub mod revisions;
 mod server;
 mod watch;
 
@@ -31,15 +27,23 @@ use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use ballast_core::spec::Span;
+use ballast_resources::join::INFO;
 use ballast_telemetry::{Readiness, Telemetry};
 use clap::Parser;
-use kube::Client;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Mutex, watch::Sender};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{hub::Hub, lease::Elector, metrics::Metrics, mirror::Mirror};
+use self::{
+    hub::Hub,
+    lease::Elector,
+    metrics::Metrics,
+    mirror::Mirror,
+    watch::{Follower, Update},
+};
 
 /// Rolls StatefulSets out across a fleet of clusters. Finds the hub's Kubernetes API as kubectl does.
 #[derive(Clone, Debug, Parser)]
@@ -127,7 +131,7 @@ async fn run(
         tracing::info!(%address, "listening");
         // A standby is ready too, or a rolling update of the controller would never finish.
         let announce = async {
-            join::until_possible(&client, &options.namespace).await;
+            until_joinable(&client, &options.namespace).await;
             readiness.set(true);
             std::future::pending().await
         };
@@ -174,3 +178,9 @@ async fn campaign(elector: &Arc<Mutex<Elector>>, hub: &Hub, leading: &Sender<boo
 
 #[cfg(test)]
 mod tests;
+
+/// Waits until a leader has said how to reach it, so that `ballast join` works as soon as a replica is ready.
+async fn until_joinable(client: &Client, namespace: &str) {
+    let mut info = Follower::named(Api::<ConfigMap>::namespaced(client.clone(), namespace), INFO);
+    while !matches!(info.next().await, Update::Changes(changes) if !changes.is_empty()) {}
+}

@@ -2,13 +2,15 @@
 
 use std::{collections::BTreeMap, convert::Infallible};
 
+use ballast_resources::{
+    FleetAction, FleetBudget, FleetCluster, FleetWorkload,
+    revisions::{Decoded, OWNER_LABEL},
+};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, api::ListParams};
 
 use crate::{
     leader::distributed_secrets,
-    resources::{FleetAction, FleetBudget, FleetCluster, FleetWorkload},
-    revisions::{Decoded, OWNER_LABEL},
     watch::{Change, Follower, Place, Update, Watched, place},
 };
 

@@ -6,7 +6,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --release --locked --bin ballast-controller --bin ballast-agent \
+    cargo build --release --locked --no-default-features \
     && deploy/image/rootfs.sh target/release/ballast-controller /out/controller \
     && deploy/image/rootfs.sh target/release/ballast-agent /out/agent
 

@@ -3,11 +3,11 @@
 use std::{fs, path::Path, process::Output};
 
 use ballast_cli::sandbox::{NAMESPACE, program};
-use ballast_controller::join::hub_info;
 use ballast_proto::{
     ClientIdentity, Trust, dial,
     wire::{RenewRequest, WatchRequest, link_client::LinkClient, operator_api_client::OperatorApiClient},
 };
+use ballast_resources::join::hub_info;
 use k8s_openapi::ByteString;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
 

@@ -31,8 +31,7 @@ impl Backup {
         }
         keep_revisions(case, &self.revisions).await;
         case.hub.apply(&object("FleetWorkload", "db", json!({"spec": self.workload["spec"]}))).await;
-        let workloads =
-            Api::<ballast_controller::resources::FleetWorkload>::namespaced(hub.fleet.hub().client(), &case.namespace);
+        let workloads = Api::<ballast_resources::FleetWorkload>::namespaced(hub.fleet.hub().client(), &case.namespace);
         let status = Patch::Merge(json!({"status": self.workload["status"]}));
         workloads.patch_status("db", &PatchParams::default(), &status).await.unwrap();
         hub.fleet.controller().restart().unwrap();

@@ -3,11 +3,11 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use ballast_controller::resources::{FleetAction, FleetCluster, FleetWorkload};
 use ballast_core::{
     id::Digest,
     spec::{Action, ActionResult, ActionSpec, Spec},
 };
+use ballast_resources::{FleetAction, FleetCluster, FleetWorkload};
 use futures::TryStreamExt;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{

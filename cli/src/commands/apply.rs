@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail, ensure};
-use ballast_controller::resources::{FleetBudget, FleetCluster, FleetWorkload, TRACEPARENT_ANNOTATION};
 use ballast_core::{
     id::WorkloadKey,
     spec::{BudgetSpec, ClusterSpec, DISTRIBUTE_LABEL, Spec, WorkloadSpec},
 };
+use ballast_resources::{FleetBudget, FleetCluster, FleetWorkload, TRACEPARENT_ANNOTATION};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, ResourceExt,

@@ -1,5 +1,5 @@
 use anyhow::{Context, Result};
-use ballast_controller::{resources::FleetAction, revisions};
+use ballast_resources::{FleetAction, revisions};
 use kube::{Api, ResourceExt, api::ListParams};
 
 use super::Output;

@@ -1,6 +1,6 @@
 use anyhow::Result;
-use ballast_controller::join::invite;
 use ballast_core::spec::Span;
+use ballast_resources::join::invite;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::Api;
 

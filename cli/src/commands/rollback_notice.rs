@@ -1,8 +1,8 @@
 //! Telling the user when a rollback stands in for the spec. Such a workload is Ready, and does not run what Git says.
 
 use anyhow::Result;
-use ballast_controller::{resources::FleetWorkload, revisions::history};
 use ballast_core::{fleet::Content, spec::WorkloadSpec};
+use ballast_resources::{FleetWorkload, revisions::history};
 use kube::{Api, Client};
 
 use crate::{files::Document, hub::is_forbidden};

@@ -3,11 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use ballast_controller::{
-    resources::{FleetCluster, FleetWorkload},
-    revisions::history,
-};
 use ballast_core::fleet::{Content, Sources};
+use ballast_resources::{FleetCluster, FleetWorkload, revisions::history};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt, api::ListParams};
 

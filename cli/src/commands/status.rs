@@ -3,12 +3,12 @@
 use std::{collections::HashSet, pin::pin};
 
 use anyhow::{Context, Result};
-use ballast_controller::resources::{FleetCluster, FleetWorkload, key_of};
 use ballast_core::{
     id::WorkloadKey,
     selector::{Labels, Selector},
 };
 use ballast_proto::wire::{Cluster, WatchRequest, Workload, watch_request::Subject};
+use ballast_resources::{FleetCluster, FleetWorkload, key_of};
 use futures::StreamExt;
 use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::json;

@@ -3,9 +3,9 @@
 use std::pin::pin;
 
 use anyhow::{Context, Result, bail, ensure};
-use ballast_controller::resources::FleetWorkload;
 use ballast_core::spec::{Span, WorkloadStatus};
 use ballast_proto::wire;
+use ballast_resources::FleetWorkload;
 use futures::{Stream, StreamExt, future::try_join_all};
 use kube::{
     Api, Client, Resource, ResourceExt,

@@ -13,13 +13,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use ballast_controller::resources::FleetWorkload;
 use ballast_core::{
     fleet::derive_override,
     id::WorkloadKey,
     selector::Selector,
     spec::{SecretRef, Spec, WorkloadSpec},
 };
+use ballast_resources::FleetWorkload;
 use serde_json::{Value, json};
 
 use self::render::Render;

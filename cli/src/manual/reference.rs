@@ -1,6 +1,6 @@
 //! Writes `docs/reference.md` from the CRDs, the programs' flags and the constants that set limits.
 
-use ballast_controller::resources::crds;
+use ballast_resources::crds;
 use clap::{Arg, Command, CommandFactory};
 use serde_json::{Value, json};
 

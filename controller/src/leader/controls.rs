@@ -11,15 +11,13 @@ use ballast_core::{
     outcome::Failure,
     spec::{ActionSpec, ActionStatus, BudgetStatus},
 };
+use ballast_resources::{FleetAction, FleetBudget, key_of, uid_of};
 use jiff::Timestamp;
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 
 use super::{Job, Leader, status::replace_status};
-use crate::{
-    resources::{FleetAction, FleetBudget, key_of, uid_of},
-    watch::Change,
-};
+use crate::watch::Change;
 
 /// How many decided actions a workload keeps.
 const HISTORY: usize = 20;

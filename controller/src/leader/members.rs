@@ -8,6 +8,11 @@ use ballast_core::{
     link::Report,
 };
 use ballast_proto::wire::Hello;
+use ballast_resources::{
+    FleetCluster,
+    join::{INFO, INFO_ADDRESS, INFO_CA, invitation},
+    uid_of,
+};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
@@ -18,15 +23,7 @@ use kube::{
 use tonic::Status;
 
 use super::Leader;
-use crate::{
-    api,
-    authority::Member,
-    join::{INFO, INFO_ADDRESS, INFO_CA, invitation},
-    link::Outbox,
-    pace::Pace,
-    resources::{FleetCluster, uid_of},
-    watch::Change,
-};
+use crate::{api, authority::Member, link::Outbox, pace::Pace, watch::Change};
 
 /// Epochs follow the clock, so an agent that claims one further ahead than this is lying, and must not use them up.
 const MAX_EPOCH_LEAD: u64 = 365 * 24 * 3600;

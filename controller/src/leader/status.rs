@@ -9,6 +9,7 @@ use ballast_core::{
     outcome::{FailureReason, WaitReason},
     spec::WorkloadStatus,
 };
+use ballast_resources::FleetWorkload;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{
     Api, Resource,
@@ -21,7 +22,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::Leader;
-use crate::{api, pace::Pace, resources::FleetWorkload, watch::Watched};
+use crate::{api, pace::Pace, watch::Watched};
 
 /// Long enough for the other clusters that refuse the same change to say so too.
 const STALL_DELAY: Duration = Duration::from_millis(150);

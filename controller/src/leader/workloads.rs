@@ -12,6 +12,11 @@ use ballast_core::{
     selector::Labels,
     spec::{DISTRIBUTE_LABEL, WorkloadStatus},
 };
+use ballast_resources::{
+    FINALIZER, FleetWorkload, TRACEPARENT_ANNOTATION,
+    revisions::{self, Decoded, OWNER_LABEL},
+    uid_of,
+};
 use ballast_telemetry::trace;
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Secret};
 use kube::{
@@ -25,8 +30,6 @@ use tracing::Instrument;
 use super::{Leader, rollout_trace, status::Publication};
 use crate::{
     api,
-    resources::{FINALIZER, FleetWorkload, TRACEPARENT_ANNOTATION, uid_of},
-    revisions::{self, Decoded, OWNER_LABEL},
     watch::{Change, Watched},
 };
 

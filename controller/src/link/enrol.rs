@@ -7,6 +7,7 @@ use ballast_core::{
     spec::{ClusterStatus, check_label},
 };
 use ballast_proto::wire;
+use ballast_resources::{FleetCluster, join::invitation};
 use jiff::Timestamp;
 use kube::{
     Api,
@@ -20,8 +21,6 @@ use super::LinkService;
 use crate::{
     api,
     authority::{Member, key_digest},
-    join::invitation,
-    resources::FleetCluster,
 };
 
 /// Whatever else the request asks for is ignored.

@@ -89,8 +89,8 @@ impl Caller {
         }
         let UserInfo { username: user, groups, uid, extra } = self.user.clone();
         let attributes = ResourceAttributes {
-            group: Some(crate::resources::GROUP.into()),
-            version: Some(crate::resources::VERSION.into()),
+            group: Some(ballast_resources::GROUP.into()),
+            version: Some(ballast_resources::VERSION.into()),
             resource: Some(right.resource.clone()),
             verb: Some(right.verb.into()),
             namespace: Some(right.namespace.clone()),

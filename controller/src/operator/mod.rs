@@ -15,6 +15,7 @@ use ballast_proto::wire::{
     operator_api_server::{OperatorApi, OperatorApiServer, SERVICE_NAME},
     watch_request::Subject,
 };
+use ballast_resources::{FleetBudget, FleetCluster, FleetWorkload};
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::ResourceExt;
@@ -26,12 +27,7 @@ use tonic::{Request, Response, Status, service::Routes};
 use tower::ServiceExt;
 
 use self::access::{Caller, Checks, Right};
-use crate::{
-    hub::Hub,
-    leader::hub_secret,
-    resources::{FleetBudget, FleetCluster, FleetWorkload},
-    server::MAX_OPEN_CALL_BYTES,
-};
+use crate::{hub::Hub, leader::hub_secret, server::MAX_OPEN_CALL_BYTES};
 
 /// How long a right that was taken away may still be used.
 const WATCH_LIFETIME: Duration = Duration::from_mins(2);

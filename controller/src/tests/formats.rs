@@ -2,12 +2,13 @@
 
 use ballast_core::{fleet::Ledger, id::Revision};
 use ballast_lab::eventually;
+use ballast_resources::{join, revisions};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, api::PostParams};
 use serde_json::{from_str, json};
 
 use super::{NAMESPACE, harness::Site, hub_with_crds};
-use crate::{join, ledger, revisions};
+use crate::ledger;
 
 #[test]
 fn a_stored_ledger_of_format_1_opens() {

@@ -18,6 +18,7 @@ use ballast_proto::{
     ClientIdentity, JoinToken, KeyRequest, PROTOCOL, Trust, decode_assignment, dial,
     wire::{self, FromAgent, FromHub, from_agent::Message as Up, from_hub::Message as Down, link_client::LinkClient},
 };
+use ballast_resources::{FleetWorkload, join};
 use clap::Parser;
 use kube::{
     Api, Client,
@@ -33,7 +34,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status, Streaming, transport::Channel};
 
 use super::{NAMESPACE, hub_with_crds};
-use crate::{Options, api, join, metrics::Metrics, resources::FleetWorkload};
+use crate::{Options, api, metrics::Metrics};
 
 pub struct Site {
     pub lab: Lab,

@@ -117,7 +117,7 @@ async fn idle_connections_are_closed_to_make_room_and_a_clusters_stream_is_not()
 #[tokio::test]
 async fn a_strangers_message_to_the_operator_api_is_not_read() {
     let (site, replica) = Site::start().await;
-    let ca = crate::join::hub_info(&site.client, super::NAMESPACE).await.unwrap().ca_bundle;
+    let ca = ballast_resources::join::hub_info(&site.client, super::NAMESPACE).await.unwrap().ca_bundle;
     let channel = dial(&replica.address, Trust::Bundle(&ca), None).await.unwrap();
     // Were it read, it would be refused for its size.
     let request = wire::PlanRequest { workload: "x".repeat(5 << 20), ..Default::default() };

@@ -17,7 +17,7 @@ const NAMESPACE: &str = "ballast-system";
 async fn hub_with_crds() -> Lab {
     let lab = Lab::start_with(vec![ClusterSpec::new("hub").bare()]).await.unwrap();
     let api = Api::<CustomResourceDefinition>::all(lab.cluster("hub").client());
-    for crd in crate::resources::crds() {
+    for crd in ballast_resources::crds() {
         api.create(&PostParams::default(), &crd).await.unwrap();
         let established = || async {
             let conditions = api.get(&crd.name_any()).await?.status.and_then(|it| it.conditions).unwrap_or_default();

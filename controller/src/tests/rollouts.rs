@@ -7,6 +7,7 @@ use ballast_core::{
     spec::{Action, ActionResult, ActionSpec},
 };
 use ballast_lab::{ApiProxy, Fault, eventually};
+use ballast_resources::{FleetAction, revisions::history};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api,
@@ -15,7 +16,6 @@ use kube::{
 use serde_json::json;
 
 use super::{NAMESPACE, harness::Site};
-use crate::{resources::FleetAction, revisions::history};
 
 #[tokio::test]
 async fn a_rollout_takes_at_most_ten_writes_and_a_restart_only_the_epoch() {

@@ -1,3 +1,4 @@
+use ballast_resources::{GROUP, VERSION};
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
@@ -5,7 +6,6 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{NAMESPACE, harness::Site, hub_with_crds};
-use crate::resources::{GROUP, VERSION};
 
 fn workload(extra: Value) -> (&'static str, Value) {
     let mut spec = json!({"clusters": {}, "manifests": [{"kind": "StatefulSet"}]});

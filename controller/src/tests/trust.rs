@@ -5,6 +5,7 @@ use ballast_proto::{
     JoinToken, KeyRequest, PROTOCOL, Trust, dial,
     wire::{self, from_agent::Message as Up, link_client::LinkClient},
 };
+use ballast_resources::FleetCluster;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api,
@@ -18,7 +19,7 @@ use super::{
     harness::{Agent, Credentials, Site, hello, redeem},
     hub_with_crds,
 };
-use crate::{authority, resources::FleetCluster};
+use crate::authority;
 
 #[tokio::test]
 async fn a_token_works_for_one_key_and_each_refusal_says_why() {
@@ -107,7 +108,8 @@ async fn the_ca_is_replaced_without_a_restart_or_a_new_token() {
         member = Credentials { key, identity };
     }
     let published = || async {
-        Ok((crate::join::hub_info(&site.client, NAMESPACE).await?.ca_bundle == member.identity.ca_bundle).then_some(()))
+        Ok((ballast_resources::join::hub_info(&site.client, NAMESPACE).await?.ca_bundle == member.identity.ca_bundle)
+            .then_some(()))
     };
     eventually("the new CA to be published", published).await.unwrap();
 
@@ -138,7 +140,10 @@ async fn a_supplied_ca_that_is_renewed_with_a_new_key_cuts_no_agent_off() {
     let published = async |ca: &str| {
         let signer = &ca[..ca.find("-----END").unwrap()];
         let look = || async {
-            Ok(crate::join::hub_info(&site.client, NAMESPACE).await.ok().filter(|it| it.ca_bundle.starts_with(signer)))
+            Ok(ballast_resources::join::hub_info(&site.client, NAMESPACE)
+                .await
+                .ok()
+                .filter(|it| it.ca_bundle.starts_with(signer)))
         };
         eventually("the CA to be published", look).await.unwrap();
     };
@@ -164,7 +169,7 @@ async fn a_supplied_ca_that_is_renewed_with_a_new_key_cuts_no_agent_off() {
 
     let is_cut_off = async |member: &Credentials| {
         let mut member = member.clone();
-        member.identity.ca_bundle = crate::join::hub_info(&site.client, NAMESPACE).await.unwrap().ca_bundle;
+        member.identity.ca_bundle = ballast_resources::join::hub_info(&site.client, NAMESPACE).await.unwrap().ca_bundle;
         let open = async || Agent::open(member.dial(&replica).await?, hello("one")).await;
         let refused = || async { Ok(open().await.err().filter(|it| it.code() == Code::Unauthenticated)) };
         eventually("the certificate to be refused", refused).await.unwrap();

@@ -3,10 +3,10 @@
 use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result};
-use ballast_controller::resources::FleetWorkload;
 use ballast_core::spec::WorkloadStatus;
 use ballast_lab::{Observer, Timeline};
 use ballast_proto::wire;
+use ballast_resources::FleetWorkload;
 use futures::{TryStreamExt, future::ready};
 use k8s_openapi::{
     NamespaceResourceScope,

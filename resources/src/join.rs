@@ -17,15 +17,12 @@ use kube::{
 };
 use serde_json::json;
 
-use crate::{
-    resources::FleetCluster,
-    watch::{Follower, Update},
-};
+use crate::FleetCluster;
 
 /// The ConfigMap in the controller's namespace that says how to reach it.
 pub const INFO: &str = "ballast-info";
-pub(crate) const INFO_ADDRESS: &str = "address";
-pub(crate) const INFO_CA: &str = "ca.crt";
+pub const INFO_ADDRESS: &str = "address";
+pub const INFO_CA: &str = "ca.crt";
 const INVITATION: &str = "ballast.dev/invitation";
 const EXPIRES: &str = "ballast.dev/invitation-expires";
 
@@ -45,12 +42,6 @@ pub async fn hub_info(client: &Client, namespace: &str) -> Result<HubInfo> {
         .with_context(|| format!("no controller has run in the namespace {namespace}: it has no ConfigMap {INFO}"))?;
     let mut take = |key| data.remove(key).with_context(|| format!("the ConfigMap {namespace}/{INFO} lacks {key}"));
     Ok(HubInfo { address: take(INFO_ADDRESS)?, ca_bundle: take(INFO_CA)? })
-}
-
-/// Waits until a leader has said how to reach it, so that `ballast join` works as soon as a replica is ready.
-pub(crate) async fn until_possible(client: &Client, namespace: &str) {
-    let mut info = Follower::named(Api::<ConfigMap>::namespaced(client.clone(), namespace), INFO);
-    while !matches!(info.next().await, Update::Changes(changes) if !changes.is_empty()) {}
 }
 
 /// Creates or labels the FleetCluster, and returns a token that one agent can use within `valid_for`. Any earlier
@@ -87,7 +78,7 @@ pub async fn invite(
 }
 
 /// The digest of a cluster's newest token, and when that expires.
-pub(crate) fn invitation(cluster: &FleetCluster) -> Option<(Digest, Timestamp)> {
+pub fn invitation(cluster: &FleetCluster) -> Option<(Digest, Timestamp)> {
     let annotations = cluster.annotations();
     Some((annotations.get(INVITATION)?.parse().ok()?, annotations.get(EXPIRES)?.parse().ok()?))
 }

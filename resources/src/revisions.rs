@@ -15,11 +15,11 @@ use kube::{Api, Client, Resource, ResourceExt, api::ListParams, core::ObjectMeta
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::resources::{FleetWorkload, uid_of};
+use crate::{FleetWorkload, uid_of};
 
 const FORMAT: u64 = 1;
 /// On a revision or a Secret's copy: the UID of its FleetWorkload.
-pub(crate) const OWNER_LABEL: &str = "ballast.dev/revision-of";
+pub const OWNER_LABEL: &str = "ballast.dev/revision-of";
 
 pub struct StoredRevision {
     pub created: Option<Timestamp>,
@@ -30,7 +30,7 @@ pub struct StoredRevision {
 #[derive(Clone, Debug, Deserialize, Resource)]
 #[resource(inherit = ControllerRevision)]
 #[serde(from = "ControllerRevision")]
-pub(crate) struct Decoded {
+pub struct Decoded {
     pub metadata: ObjectMeta,
     pub snapshot: Result<Snapshot, String>,
 }
@@ -53,18 +53,18 @@ pub async fn history(client: &Client, workload: &FleetWorkload) -> Result<Vec<St
     stored.iter().map(read).collect()
 }
 
-pub(crate) fn decode(stored: &ControllerRevision) -> Result<Snapshot> {
+pub fn decode(stored: &ControllerRevision) -> Result<Snapshot> {
     let (name, data) = (stored.name_any(), &stored.data.0);
     ensure!(data["format"] == FORMAT, "{name} has format {}, which this version cannot read", data["format"]);
     Snapshot::deserialize(&data["snapshot"]).with_context(|| format!("{name} is damaged"))
 }
 
 /// The name is a function of the number, so two leaders cannot both make the same revision.
-pub(crate) fn name(workload: &WorkloadKey, uid: &Uid, number: Revision) -> String {
+pub fn name(workload: &WorkloadKey, uid: &Uid, number: Revision) -> String {
     format!("ballast.{}.{:.6}.{number}", workload.name, Digest::of(uid.as_str()))
 }
 
-pub(crate) fn owned_by(workload: &WorkloadKey, uid: &Uid, name: String) -> ObjectMeta {
+pub fn owned_by(workload: &WorkloadKey, uid: &Uid, name: String) -> ObjectMeta {
     let owner = OwnerReference {
         api_version: FleetWorkload::api_version(&()).into(),
         kind: FleetWorkload::kind(&()).into(),
@@ -82,7 +82,7 @@ pub(crate) fn owned_by(workload: &WorkloadKey, uid: &Uid, name: String) -> Objec
     }
 }
 
-pub(crate) fn encode(workload: &WorkloadKey, uid: &Uid, snapshot: &Snapshot) -> ControllerRevision {
+pub fn encode(workload: &WorkloadKey, uid: &Uid, snapshot: &Snapshot) -> ControllerRevision {
     ControllerRevision {
         metadata: owned_by(workload, uid, name(workload, uid, snapshot.number)),
         revision: Some(snapshot.number.0.cast_signed()),

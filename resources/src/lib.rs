@@ -1,9 +1,12 @@
-//! Ballast's four kinds, as the Kubernetes client sees them.
+//! What Ballast keeps on a hub: its four kinds, as the Kubernetes client sees them, their [`revisions`], and
+//! invitations to [`join`].
 //!
 //! A spec is held as JSON text and parsed on request, so that one malformed object cannot break a list or a watch.
 //! For the same reason the rest is read leniently.
 
 mod crd;
+pub mod join;
+pub mod revisions;
 
 use std::borrow::Cow;
 
