@@ -52,7 +52,7 @@ async fn adopting_a_helm_release_restarts_nothing_and_takes_over_its_fields() {
 
 #[tokio::test]
 async fn adoption_keeps_argo_cd_and_flux_from_pruning() {
-    for (manager, labels, protection) in [
+    for (manager, marks, protection) in [
         ("argocd-controller", json!({}), "argocd.argoproj.io/sync-options"),
         (
             "kustomize-controller",

@@ -1,4 +1,4 @@
-//! The last look before a pod stops: what the API server says of the shard's pods and of the set, and whether the pod
+//! The last check before a pod stops: what the API server says of the shard's pods and of the set, and whether the pod
 //! could start again.
 
 use std::time::{Duration, Instant};
@@ -16,20 +16,20 @@ use ballast_core::{
 use super::Executor;
 use crate::{cluster::PodVersions, inspect::can_start};
 
-/// How old the last look at a shard's pods may be when one of them is stopped.
+/// How old the last read of a shard's pods may be when one of them is stopped.
 pub const FRESH: Duration = Duration::from_millis(250);
 /// How long a pod's dry run holds. Stopping a pod takes about as long, so a later one would prove no more.
 const PROOF_HOLDS: Duration = Duration::from_secs(10);
 
-/// A look that was taken while Kubernetes had yet to see a write to the set. It is good for one decision.
+/// Pod versions that were read while Kubernetes had yet to see a write to the set. They serve one decision.
 pub struct Prefetch {
-    /// When that write was sent. Its reply was the look at the set.
+    /// When that write was sent. Its reply stands for a read of the set.
     since: Instant,
     pod_versions: PodVersions,
 }
 
 impl Executor<'_> {
-    /// Spends the wait that follows a write to the set on the look that its first stop will need.
+    /// Spends the wait that follows a write to the set on the reads that its first stop will need.
     pub(super) async fn prefetch(&mut self, shard: &[String], name: &str) -> Result<(), Interruption> {
         let Some((set, since)) = self.run.last_write.take() else { return Ok(()) };
         let restarts = || self.run.inspection.findings.sets.iter().any(|it| it.name == name && it.restarts > 0);
@@ -66,7 +66,7 @@ impl Executor<'_> {
         let proof = async { if returns { self.prove(id).await.map(Some) } else { Ok(None) } };
         let (mut sets, mut live, proven) = tokio::try_join!(self.refresh(sets), self.unchanged(id), proof)?;
         self.run.inspection.proven.extend(proven.map(|at| (id.clone(), at)));
-        // Webhooks can take seconds over the dry run, and the last look must be the latest.
+        // Webhooks can take seconds over the dry run, and the pods must be the last thing read.
         if began.elapsed() > FRESH {
             (sets, live) = tokio::try_join!(self.refresh(sets), self.unchanged(id))?;
         }
