@@ -265,6 +265,11 @@ impl Cache {
         *self.blind.borrow() == 0
     }
 
+    /// Returns once it is not current.
+    pub async fn lost_sight(&self) {
+        self.blind.subscribe().wait_for(|blind| *blind > 0).await.expect("the cache holds the sender");
+    }
+
     /// Keeps the pods of these sets for as long as there is an interest in them, and returns once they are known.
     pub async fn track_sets<'a>(
         &self,

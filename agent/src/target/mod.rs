@@ -12,7 +12,7 @@ mod registry;
 mod slot;
 mod unfinished;
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use ballast_core::{
     id::{PermitId, WorkloadKey},
@@ -21,7 +21,7 @@ use ballast_core::{
         interruption::Interruption,
         journal::{Journal, Start},
         permit,
-        reporter::Reporter,
+        reporter::{self, Reporter},
     },
     outcome::Wait,
 };
@@ -93,7 +93,7 @@ impl Target {
             let alarm = if agent.cache.is_current() {
                 let _working = agent.working.read().await;
                 // Boxed, so that a target at rest does not carry the state of one at work.
-                Box::pin(self.work()).await
+                Box::pin(self.work_in_sight()).await
             } else {
                 None
             };
@@ -104,6 +104,20 @@ impl Target {
                 () = pacing::sleep_until(alarm) => {}
             }
         }
+    }
+
+    /// Requests to a server that has gone silent take long to fail. The hub must not count on the last report meanwhile.
+    async fn work_in_sight(&mut self) -> Option<Timestamp> {
+        let (agent, workload) = (self.agent.clone(), self.workload.clone());
+        let mut work = pin!(self.work());
+        tokio::select! {
+            alarm = &mut work => return alarm,
+            () = agent.cache.lost_sight() => {}
+        }
+        if let Some(report) = agent.targets.last_report(&workload) {
+            agent.targets.publish(&agent.metrics, reporter::without_sight(report));
+        }
+        work.await
     }
 
     /// Gives the time at which to look again, if nothing happens before.

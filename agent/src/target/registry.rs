@@ -91,6 +91,10 @@ impl Targets {
         }
     }
 
+    pub(super) fn last_report(&self, workload: &WorkloadKey) -> Option<Report> {
+        self.state().reports.get(workload).cloned()
+    }
+
     pub fn is_ready(&self, workload: &WorkloadKey) -> bool {
         self.state()
             .reports

@@ -66,7 +66,7 @@ impl<I> Reporter<'_, I> {
             return Outcome::Failed(failure.clone(), *aftermath);
         }
         let Some(sight) = self.sight else {
-            return Outcome::Waiting(WaitReason::Unobserved.because("the agent cannot watch its cluster"));
+            return unobserved();
         };
         if let Some(wait) = self.obstacle.cloned().or_else(|| change.map(|change| self.wait_in(change))) {
             return Outcome::Waiting(wait);
@@ -116,4 +116,14 @@ impl<I> Reporter<'_, I> {
             Some(false) => Availability::Available,
         }
     }
+}
+
+/// What is left of a report once the agent has lost sight of its cluster.
+pub fn without_sight(report: Report) -> Report {
+    let outcome = if matches!(report.outcome, Outcome::Failed(..)) { report.outcome } else { unobserved() };
+    Report { outcome, findings: None, availability: Availability::Unknown, ..report }
+}
+
+fn unobserved() -> Outcome {
+    Outcome::Waiting(WaitReason::Unobserved.because("the agent cannot watch its cluster"))
 }

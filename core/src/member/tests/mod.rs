@@ -20,7 +20,7 @@ use super::{
     preflight::{Preflight, Verdict},
     probation::Probation,
     quota::{Demand, Usage},
-    reporter::Reporter,
+    reporter::{Reporter, without_sight},
     roll::{self, GRACE, Move, Rules},
     view::{Pod, Pods, Set, SetWithPods},
 };
@@ -449,5 +449,6 @@ fn a_set_that_was_handed_back_before_a_crash_is_as_available_as_its_pods() {
             notes: &[],
         };
         assert_eq!(reporter.report().availability, availability);
+        assert_eq!(without_sight(reporter.report()), Reporter { sight: None, ..reporter }.report());
     }
 }
