@@ -176,11 +176,11 @@ async fn campaign(elector: &Arc<Mutex<Elector>>, hub: &Hub, leading: &Sender<boo
     }
 }
 
-#[cfg(test)]
-mod tests;
-
 /// Waits until a leader has said how to reach it, so that `ballast join` works as soon as a replica is ready.
 async fn until_joinable(client: &Client, namespace: &str) {
     let mut info = Follower::named(Api::<ConfigMap>::namespaced(client.clone(), namespace), INFO);
     while !matches!(info.next().await, Update::Changes(changes) if !changes.is_empty()) {}
 }
+
+#[cfg(test)]
+mod tests;

@@ -339,8 +339,13 @@ impl Namespace<'_> {
 }
 
 fn pod_selector(labels: &Labels) -> String {
+    label_selector(labels, Some(labels::POD_NAME))
+}
+
+/// Selects what has these labels, and the key `present` with any value.
+pub fn label_selector(labels: &Labels, present: Option<&str>) -> String {
     let terms = labels.iter().map(|(key, value)| format!("{key}={value}"));
-    terms.chain([labels::POD_NAME.into()]).collect::<Vec<_>>().join(",")
+    terms.chain(present.map(String::from)).collect::<Vec<_>>().join(",")
 }
 
 fn delete_options(uid: &Uid, write: Write) -> Value {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-pub use api::{Api, Namespace, Propagation, Write};
+pub use api::{Api, Namespace, Propagation, Write, label_selector};
 pub use cache::{Cache, Notifier};
 pub use interest::{Interest, Needed};
 pub use pod_versions::PodVersions;

@@ -190,14 +190,14 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     let (configuration, running) = (&Configuration::of(&bundle, &live), &Configuration::running(&found, last_good));
     let intent = Intent { workload, bundle: &bundle, configuration, running, rollback };
     let orphans = if namespace_exists { sets::orphans(namespace, &bundle, &live).await? } else { HashMap::new() };
-    let is_new = request.journal.last_good.as_ref().is_none_or(|good| good.digest != bundle.digest());
+    let is_new = || request.journal.last_good.as_ref().is_none_or(|good| good.digest != bundle.digest());
     let inspector = Inspector {
         agent,
         request,
         workload,
         namespace,
         namespace_exists,
-        exacting: is_new || request.journal.is_exact(),
+        exacting: request.journal.is_exact() || is_new(),
         intent,
         live: &live,
         unreadable,
@@ -359,7 +359,7 @@ impl Inspector<'_> {
         });
         let secrets = bundle.secrets.iter().map(async |secret| {
             let id = ObjectId::core("Secret", &secret.name);
-            let part = self.or_leave(&id, async { Ok(self.secret(secret).await?.1) }).await?;
+            let part = self.or_leave(&id, self.secret(secret)).await?;
             Ok((id, part))
         });
         let (namespace, secrets, manifests) =

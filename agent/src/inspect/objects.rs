@@ -87,13 +87,13 @@ impl Inspector<'_> {
         Ok(Some((id.clone(), Part { body: Some(Manifest::new(&object)?), ..changed(id, None, false) })))
     }
 
-    pub(super) async fn secret(&self, secret: &Secret) -> Result<(ObjectId, Part), Interruption> {
+    pub(super) async fn secret(&self, secret: &Secret) -> Result<Part, Interruption> {
         let id = ObjectId::core("Secret", &secret.name);
         let live = self.live.get(&id);
         let object = secrets::desired(secret, live, self.workload);
         let Some(live) = live else {
             self.try_create(&id, &object, false).await?;
-            return Ok((id.clone(), changed(id, None, false)));
+            return Ok(changed(id, None, false));
         };
         // A Secret that has all it needs may be anyone's, unless it is to be adopted.
         let adopt = self.must_adopt(&id, live);
@@ -105,19 +105,19 @@ impl Inspector<'_> {
             match secrets::stale_metadata(secret, live).filter(|_| adopt.is_ok()) {
                 None => {
                     let notes = wrong_type.iter().map(|it| format!("{id}: {}", it.message)).collect();
-                    return Ok((id, Part { notes, ..Part::default() }));
+                    return Ok(Part { notes, ..Part::default() });
                 }
                 // An edit on the hub must not reach every cluster at once, outside the stages.
                 Some(field) if !self.is_new_revision() => {
                     let note = format!("{id}: {field} is not as on the hub; the next revision writes it");
-                    return Ok((id, Part { notes: vec![note], ..Part::default() }));
+                    return Ok(Part { notes: vec![note], ..Part::default() });
                 }
                 Some(_) => {}
             }
         }
         let adopt = adopt?;
         self.namespace.patch(&id, &object, Write::DryRun).await?;
-        Ok((id.clone(), Part { differences: secrets::differences(secret, live), ..changed(id, Some(live), adopt) }))
+        Ok(Part { differences: secrets::differences(secret, live), ..changed(id, Some(live), adopt) })
     }
 
     pub(super) async fn object(&self, manifest: &Manifest) -> Result<Part, Interruption> {

@@ -15,6 +15,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 
 use super::Inspector;
+use crate::cluster::label_selector;
 
 impl Inspector<'_> {
     /// Gives the Services that must be written only after the pods.
@@ -75,8 +76,7 @@ impl Inspector<'_> {
         if selector.is_empty() {
             return Ok(Vec::new());
         }
-        let terms: Vec<_> = selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let pods: Vec<Backend> = self.namespace.list("v1", "Pod", &terms.join(",")).await?;
+        let pods: Vec<Backend> = self.namespace.list("v1", "Pod", &label_selector(selector, None)).await?;
         Ok(pods.into_iter().filter(|pod| !pod.has_ended).collect())
     }
 }

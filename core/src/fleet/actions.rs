@@ -224,7 +224,8 @@ impl Workload {
 
     fn retry(&mut self, chosen: Vec<ClusterName>) -> Result<String, String> {
         let progress = &self.record.progress;
-        let reported = self.targets.iter().filter(|(_, target)| target.contribution.failed || target.is_interrupted());
+        let reported =
+            self.targets.iter().filter(|(_, target)| target.contribution.failed || target.has_lost_journal());
         let reported = reported.map(|(name, _)| name);
         let failed = reported.chain(progress.failures.keys()).filter(|name| chosen.is_empty() || chosen.contains(name));
         let failed: BTreeSet<_> = failed.cloned().collect();
@@ -236,7 +237,7 @@ impl Workload {
             progress.started = false;
             self.raise_retry(name);
             if let Some(permit) = self.record.permits.get_mut(name) {
-                permit.resumed = self.targets.get(name).is_some_and(|target| target.is_interrupted());
+                permit.resumed = self.targets.get(name).is_some_and(|target| target.has_lost_journal());
             }
         }
         match failed.len() {

@@ -123,7 +123,7 @@ impl Fleet {
         // With neither ledger nor journal, nothing says that this is the revision that it had begun.
         let finishing = it
             .permit()
-            .is_some_and(|it| it.revision == target.attempt.revision && !(it.reported && target.is_interrupted()));
+            .is_some_and(|it| it.revision == target.attempt.revision && !(it.reported && target.has_lost_journal()));
         let rescue = it.permit().is_some() && (target.is_degraded() || workload.is_rollback());
 
         let mut needs = Needs { shared: vec![Gate::Current(id), Gate::Accounted(id)], local: Vec::new() };
@@ -221,7 +221,7 @@ impl Fleet {
         let findings = it.target.report.as_ref().and_then(|report| report.findings.as_ref());
         let plan = plan(findings.expect("only a target with findings is queued"), &it.workload.policy);
         let (attempt, newest) = (it.target.attempt.clone(), it.is_on_newest());
-        let (unspent, resumed) = (it.target.risks.as_ref().map(|risks| risks.digest), it.target.is_interrupted());
+        let (unspent, resumed) = (it.target.risks.as_ref().map(|risks| risks.digest), it.target.has_lost_journal());
         let fallback = !newest && it.permit().is_none_or(|permit| permit.fallback);
         // A repair, or a holder's next step, has not passed the barrier and must not open it for others.
         let starts = self.needs(id, it).shared.contains(&Gate::Preflight(id));

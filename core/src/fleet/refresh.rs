@@ -38,7 +38,7 @@ impl Fleet {
         let keys = self.budgets.iter().flat_map(|budget| budget.spec.workloads.keys());
         record.labels = keys.filter_map(|key| Some((key.clone(), workload.labels.get(key)?.clone()))).collect();
         workload.covered = self.budgets.iter().map(|budget| budget.covers(namespace, &record.labels)).collect();
-        workload.stage_sums = vec![Totals::default(); workload.rollout.stages.len() + 1];
+        workload.stage_totals = vec![Totals::default(); workload.rollout.stages.len() + 1];
         record.permits.retain(|name, _| self.clusters.contains_key(name));
         workload.revisions.values_mut().for_each(|renderer| renderer.start_over());
         workload.begin_progress();
@@ -194,7 +194,7 @@ impl Fleet {
         }
         let exchange = |total: &mut usize, old: bool, new: bool| *total = *total + usize::from(new) - usize::from(old);
         workload.totals.exchange(old, new);
-        workload.stage_sums[target.stage].exchange(old, new);
+        workload.stage_totals[target.stage].exchange(old, new);
         exchange(&mut cluster.working, old.working, new.working);
         exchange(&mut self.ledger_state.entries, old.stored, new.stored);
         if old.working && !new.working {

@@ -77,7 +77,7 @@ impl RenderJob {
     pub fn run(self) -> RenderResult {
         let mut shared = HashMap::new();
         let render = |(variant, labels)| {
-            (variant, contribution(&mut shared, self.snapshot.content.manifests_for(&self.namespace, &labels)))
+            (variant, deduplicate(&mut shared, self.snapshot.content.manifests_for(&self.namespace, &labels)))
         };
         RenderResult { variants: self.variants.into_iter().map(render).collect(), snapshot: self.snapshot }
     }
@@ -212,8 +212,7 @@ impl Renderer {
     }
 
     fn keep(&mut self, variant: Variant, manifests: Manifests) {
-        self.made
-            .insert(variant, Made { manifests: contribution(&mut self.manifests, manifests), bundles: Vec::new() });
+        self.made.insert(variant, Made { manifests: deduplicate(&mut self.manifests, manifests), bundles: Vec::new() });
     }
 
     fn secrets(&mut self, labels: &Labels, hub: &HubSecrets) -> Result<Vec<Arc<Secret>>, Obstacle> {
@@ -252,7 +251,7 @@ fn secret(snapshot: &Snapshot, entry: &SecretRef, from: &str, hub: &HubSecrets) 
 }
 
 /// Replaces each manifest with an equal one that is held already.
-fn contribution(held: &mut HashMap<Digest, Arc<Manifest>>, manifests: Manifests) -> Manifests {
+fn deduplicate(held: &mut HashMap<Digest, Arc<Manifest>>, manifests: Manifests) -> Manifests {
     Ok(manifests?.into_iter().map(|manifest| held.entry(manifest.digest()).or_insert(manifest).clone()).collect())
 }
 

@@ -164,7 +164,7 @@ impl Target {
         self.report.as_ref().is_some_and(|report| matches!(report.hold, Some(Hold::Degraded | Hold::JournalLost)))
     }
 
-    pub fn is_interrupted(&self) -> bool {
+    pub fn has_lost_journal(&self) -> bool {
         self.report.as_ref().is_some_and(|report| report.hold == Some(Hold::JournalLost))
     }
 
@@ -228,7 +228,7 @@ impl<'a> Situation<'a> {
     /// are all Ready on it, or someone says so.
     fn awaits_retry(self) -> bool {
         let target = self.target;
-        target.is_interrupted()
+        target.has_lost_journal()
             && matches!(target.goal, Some(Goal::Run(_)))
             && self.permit().is_some_and(|permit| permit.revision == target.attempt.revision && !permit.resumed)
             && !(target.needs_no_change() && target.availability() == Some(Availability::Available))

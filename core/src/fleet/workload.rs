@@ -81,7 +81,7 @@ pub(super) struct Workload {
     pub targets: BTreeMap<ClusterName, Box<Target>>,
     pub totals: Totals,
     /// By stage, with the implicit last one.
-    pub stage_sums: Vec<Totals>,
+    pub stage_totals: Vec<Totals>,
     /// Whether each budget covers it.
     pub covered: Vec<bool>,
     /// Targets that count against `maxUnavailable`.
@@ -130,7 +130,7 @@ impl Workload {
             obstacle: None,
             targets: BTreeMap::new(),
             totals: Totals::default(),
-            stage_sums: Vec::new(),
+            stage_totals: Vec::new(),
             covered: Vec::new(),
             down: BTreeSet::new(),
             latecomers: BTreeSet::new(),
@@ -192,7 +192,7 @@ impl Workload {
     }
 
     pub fn totals_of(&self, stage: usize) -> Totals {
-        self.stage_sums.get(stage).copied().unwrap_or_default()
+        self.stage_totals.get(stage).copied().unwrap_or_default()
     }
 
     pub fn tolerated_failures(&self) -> usize {

@@ -237,7 +237,8 @@ fn installed_fields(live: &Value) -> Value {
     fields(managers(live).filter(|entry| is_installer(live, entry)))
 }
 
-fn fields<'a>(entries: impl Iterator<Item = &'a Value>) -> Value {
+/// All that these entries of `managedFields` own between them.
+pub fn fields<'a>(entries: impl Iterator<Item = &'a Value>) -> Value {
     let mut fields = json!({});
     entries.for_each(|entry| fill(&mut fields, &entry["fieldsV1"]));
     fields

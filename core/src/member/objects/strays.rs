@@ -8,7 +8,14 @@ use serde_json::{Value, json};
 
 use crate::{
     id::ObjectId,
-    member::{agent_limits::holds_data, diff::differences, json::Object, labels, ownership::fill, repeats},
+    member::{
+        agent_limits::holds_data,
+        diff::differences,
+        json::Object,
+        labels,
+        ownership::{self, fill},
+        repeats,
+    },
 };
 
 const MANAGERS: &str = "/metadata/managedFields";
@@ -19,10 +26,7 @@ const SPARED: [&str; 2] = ["/f:spec/f:template/f:metadata", "/f:spec/f:replicas"
 pub fn without(id: &ObjectId, object: &Value) -> Option<Value> {
     let mut managers = object.items(MANAGERS).to_vec();
     let theirs = take_from_others(id, &mut managers);
-    let mut ours = json!({});
-    for entry in managers.iter().filter(|entry| is_ours(entry)) {
-        fill(&mut ours, &entry["fieldsV1"]);
-    }
+    let ours = ownership::fields(managers.iter().filter(|entry| is_ours(entry)));
     let mut clean = object.clone();
     prune(&mut clean, &theirs, &ours);
     (clean != *object).then_some(clean)
