@@ -18,7 +18,7 @@ mod run;
 mod store;
 mod target;
 
-use std::{pin::pin, process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use ballast_core::member::{
@@ -26,17 +26,18 @@ use ballast_core::member::{
     interruption::Interruption,
     journal::{self, Journal},
 };
+use ballast_proto::{Network, Tcp};
 use ballast_telemetry::{Readiness, Telemetry};
 use clap::Parser;
 use prometheus_client::registry::Registry;
 use tokio::sync::{RwLock, Semaphore};
 
 pub use leave::eject;
+pub use metrics::Metrics;
 pub use options::Options;
 
 use crate::{
     cluster::{Api, Cache, Needed},
-    metrics::Metrics,
     store::Store,
     target::Targets,
 };
@@ -101,7 +102,24 @@ async fn serve(options: Options) -> Result<()> {
     let mut registry = Registry::with_prefix("ballast_agent");
     let metrics = Metrics::register(&mut registry);
     let telemetry = Telemetry::start("ballast-agent", &options.telemetry, registry).await?;
-    let api = Api::infer().await.context("cannot find Kubernetes")?;
+    let config = ballast_client::find(&Default::default()).await.context("cannot find Kubernetes")?;
+    let client = ballast_client::for_daemon(config, "ballast-agent")?;
+    let terminated = ballast_telemetry::terminated();
+    let ended = run(client, Arc::new(Tcp), options, metrics, telemetry.readiness(), terminated).await;
+    telemetry.shutdown().await;
+    ended
+}
+
+/// The whole agent, until `stop`. It reaches the world only through `client` and `network`.
+pub async fn run(
+    client: kube::Client,
+    network: Arc<dyn Network>,
+    options: Options,
+    metrics: Metrics,
+    readiness: Readiness,
+    stop: impl Future,
+) -> Result<()> {
+    let api = Api::new(client);
     let agent = Arc::new(Agent {
         cache: Cache::new(api.clone(), &options.namespaces),
         store: Store::new(api.clone(), &options.namespace),
@@ -114,19 +132,17 @@ async fn serve(options: Options) -> Result<()> {
         working: RwLock::new(()),
     });
 
-    let terminated = pin!(ballast_telemetry::terminated());
     let result = tokio::select! {
-        result = work(&agent, &options, telemetry.readiness()) => result,
-        () = terminated => Ok(()),
+        result = work(&agent, &options, network, readiness) => result,
+        _ = stop => Ok(()),
     };
     // Dying at any point is safe. Letting the writes in flight finish only spares the next agent some work.
     let idle = tokio::time::timeout(DRAIN, agent.working.write()).await;
     tracing::info!(drained = idle.is_ok(), "stopping");
-    telemetry.shutdown().await;
     result
 }
 
-async fn work(agent: &Arc<Agent>, options: &Options, readiness: Readiness) -> Result<()> {
+async fn work(agent: &Arc<Agent>, options: &Options, network: Arc<dyn Network>, readiness: Readiness) -> Result<()> {
     let journals = agent.store.journals().await?;
     // Before the first list, so that it need not be made again.
     for journal in &journals {
@@ -138,5 +154,5 @@ async fn work(agent: &Arc<Agent>, options: &Options, readiness: Readiness) -> Re
         Targets::resume(agent, journal);
     }
     tokio::spawn(agent.clone().trim_cache());
-    link::maintain(agent, options, readiness).await
+    link::maintain(agent, options, network, readiness).await
 }

@@ -40,10 +40,10 @@ use tokio_util::task::AbortOnDropHandle;
 use self::{
     hub::Hub,
     lease::Elector,
-    metrics::Metrics,
     mirror::Mirror,
     watch::{Follower, Update},
 };
+pub use self::{metrics::Metrics, server::Listener};
 
 /// Rolls StatefulSets out across a fleet of clusters. Finds the hub's Kubernetes API as kubectl does.
 #[derive(Clone, Debug, Parser)]
@@ -101,28 +101,30 @@ pub fn allow_many_connections() -> Result<()> {
     setrlimit(Resource::Nofile, raised).context("cannot raise the limit on open files")
 }
 
-async fn serve(options: Options) -> Result<()> {
+async fn serve(mut options: Options) -> Result<()> {
     allow_many_connections()?;
     let mut registry = Registry::with_prefix("ballast");
     let metrics = Metrics::register(&mut registry);
     let telemetry = Telemetry::start("ballast-controller", &options.telemetry, registry).await?;
     let config = ballast_client::find(&Default::default()).await.context("cannot find the hub's Kubernetes API")?;
     let client = ballast_client::for_daemon(config, api::NAME)?;
-    let ended = run(client, options, metrics, telemetry.readiness(), ballast_telemetry::terminated()).await;
+    let listener = server::listen(options.listen)?;
+    options.listen = listener.local_addr()?;
+    let ended = run(client, listener, options, metrics, telemetry.readiness(), ballast_telemetry::terminated()).await;
     telemetry.shutdown().await;
     ended
 }
 
-async fn run(
+/// The whole controller, until `stop`. It reaches the world only through `client` and `listener`.
+pub async fn run(
     client: Client,
+    listener: impl Listener,
     options: Options,
     metrics: Metrics,
     readiness: Readiness,
     stop: impl Future,
 ) -> Result<()> {
-    let listener = server::listen(options.listen);
-    let listener = listener.with_context(|| format!("cannot listen on {} (--listen)", options.listen))?;
-    let address = listener.local_addr()?;
+    let address = options.listen;
     let elector = Arc::new(Mutex::new(Elector::new(&client, &options, address)));
     let work = async {
         let (authority, reload) = authority::maintain(&client, &options).await;

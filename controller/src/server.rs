@@ -1,14 +1,17 @@
 //! The one TLS listener, and the gRPC services behind it.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::Result;
-use ballast_proto::{CONNECT_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
+use anyhow::{Context, Result};
+use ballast_proto::{CONNECT_TIMEOUT, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, Socket};
+use futures::{Stream, StreamExt};
 use hyper::{Request, body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
-use tonic::{service::Routes, transport::server::Connected};
+use tonic::{
+    service::Routes,
+    transport::server::{Connected, TcpConnectInfo, TcpIncoming},
+};
 use tower::ServiceExt;
 
 use crate::{
@@ -26,8 +29,23 @@ const WINDOW_BYTES: u32 = 64 << 10;
 /// For the calls that anyone may make.
 pub const MAX_OPEN_CALL_BYTES: usize = 16 << 10;
 
-pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    ballast_telemetry::listen(address, BACKLOG)
+/// Connections as they come in, without end. They are TCP's, except in the simulation.
+pub trait Listener: Stream<Item = io::Result<Self::Socket>> + Unpin + Send + 'static {
+    type Socket: Socket + Connected<ConnectInfo = TcpConnectInfo> + 'static;
+}
+
+impl<L, S> Listener for L
+where
+    L: Stream<Item = io::Result<S>> + Unpin + Send + 'static,
+    S: Socket + Connected<ConnectInfo = TcpConnectInfo> + 'static,
+{
+    type Socket = S;
+}
+
+pub fn listen(address: SocketAddr) -> Result<TcpIncoming> {
+    let listener = ballast_telemetry::listen(address, BACKLOG);
+    let listener = listener.with_context(|| format!("cannot listen on {address} (--listen)"))?;
+    Ok(TcpIncoming::from(listener).with_nodelay(Some(true)))
 }
 
 /// Every service is added here. A client certificate is optional and may be anyone's, so each must check who is calling.
@@ -36,10 +54,10 @@ fn routes(hub: &Hub) -> Routes {
 }
 
 /// Each connection uses the CA as it is then, and has a task of its own so that a slow one holds up no other.
-pub async fn serve(listener: TcpListener, hub: Hub) -> Infallible {
+pub async fn serve(mut listener: impl Listener, hub: Hub) -> Infallible {
     let (routes, limiter) = (routes(&hub), Arc::new(ConnectionLimiter::default()));
     loop {
-        let (tcp, peer) = match listener.accept().await {
+        let socket = match listener.next().await.expect("a listener has no end") {
             Ok(accepted) => accepted,
             Err(error) => {
                 tracing::warn!("cannot accept a connection: {error}");
@@ -50,18 +68,23 @@ pub async fn serve(listener: TcpListener, hub: Hub) -> Infallible {
         let connection = limiter.admit().await;
         let (tls, routes) = (TlsAcceptor::from(hub.authority().tls.clone()), routes.clone());
         tokio::spawn(async move {
-            let ended = connection.evicted.run_until_cancelled(converse(tcp, tls, routes, &connection)).await;
+            let peer = socket.connect_info().remote_addr().map(tracing::field::display);
+            let ended = connection.evicted.run_until_cancelled(converse(socket, tls, routes, &connection)).await;
             if let Some(Err(error)) = ended {
-                tracing::debug!(%peer, "a connection has failed: {error:#}");
+                tracing::debug!(peer, "a connection has failed: {error:#}");
             }
         });
     }
 }
 
-async fn converse(tcp: TcpStream, tls: TlsAcceptor, routes: Routes, connection: &Arc<Connection>) -> Result<()> {
-    tcp.set_nodelay(true)?;
+async fn converse(
+    socket: impl Socket + Connected<ConnectInfo = TcpConnectInfo> + 'static,
+    tls: TlsAcceptor,
+    routes: Routes,
+    connection: &Arc<Connection>,
+) -> Result<()> {
     // Boxed, since hyper's state has room for several of it.
-    let stream = Box::new(Box::pin(tokio::time::timeout(CONNECT_TIMEOUT, tls.accept(tcp))).await??);
+    let stream = Box::new(Box::pin(tokio::time::timeout(CONNECT_TIMEOUT, tls.accept(socket))).await??);
     let (peer, connection) = (stream.connect_info(), connection.clone());
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());

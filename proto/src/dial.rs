@@ -1,6 +1,6 @@
 //! Connecting to the controller.
 
-use std::{io, sync::Arc};
+use std::{io, pin::Pin, sync::Arc};
 
 use hyper_util::rt::TokioIo;
 use rustls::{
@@ -17,11 +17,37 @@ use rustls::{
     },
     server::ParsedCertificate,
 };
-use tokio::net::TcpStream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::{CONNECT_TIMEOUT, Fingerprint, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, SERVER_NAME};
+
+/// What carries the link's bytes, beneath TLS. It is [`Tcp`], except in the simulation.
+pub trait Network: Send + Sync {
+    fn connect(&self, address: &str) -> Connecting;
+}
+
+pub type Connecting = Pin<Box<dyn Future<Output = io::Result<Box<dyn Socket>>> + Send>>;
+
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
+
+pub struct Tcp;
+
+impl Network for Tcp {
+    fn connect(&self, address: &str) -> Connecting {
+        let address = address.to_owned();
+        Box::pin(async move {
+            let tcp = TcpStream::connect(address).await?;
+            tcp.set_nodelay(true)?;
+            Ok(Box::new(tcp) as Box<dyn Socket>)
+        })
+    }
+}
 
 /// Whose signature the controller's certificate must bear.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +97,16 @@ pub enum DialError {
 /// Connects to `HOST:PORT` over TLS 1.3. A server that refuses the client's certificate may do so only at the first
 /// call.
 pub async fn dial(address: &str, trust: Trust<'_>, identity: Option<ClientIdentity<'_>>) -> Result<Channel, DialError> {
+    dial_over(Arc::new(Tcp), address, trust, identity).await
+}
+
+/// As [`dial`], over any network.
+pub async fn dial_over(
+    network: Arc<dyn Network>,
+    address: &str,
+    trust: Trust<'_>,
+    identity: Option<ClientIdentity<'_>>,
+) -> Result<Channel, DialError> {
     let builder = trusting(trust)?;
     let config = match identity {
         Some(ClientIdentity { certificate, key }) => {
@@ -79,27 +115,27 @@ pub async fn dial(address: &str, trust: Trust<'_>, identity: Option<ClientIdenti
         }
         None => builder.with_no_client_auth(),
     };
-    connect(address, config).await
+    connect(network, address, config).await
 }
 
 /// As [`dial`], with the client certificate of another TLS configuration, such as a kubeconfig's.
 pub async fn dial_as(address: &str, trust: Trust<'_>, other: &ClientConfig) -> Result<Channel, DialError> {
-    connect(address, trusting(trust)?.with_client_cert_resolver(other.client_auth_cert_resolver.clone())).await
+    let config = trusting(trust)?.with_client_cert_resolver(other.client_auth_cert_resolver.clone());
+    connect(Arc::new(Tcp), address, config).await
 }
 
-async fn connect(address: &str, mut config: ClientConfig) -> Result<Channel, DialError> {
+async fn connect(network: Arc<dyn Network>, address: &str, mut config: ClientConfig) -> Result<Channel, DialError> {
     config.alpn_protocols = vec![b"h2".into()];
     let tls = TlsConnector::from(Arc::new(config));
     let peer = address.to_owned();
     let connector = tower::service_fn(move |_| {
-        let (tls, peer) = (tls.clone(), peer.clone());
+        let (tls, peer, socket) = (tls.clone(), peer.clone(), network.connect(&peer));
         async move {
-            let tcp = TcpStream::connect(&peer).await?;
-            tcp.set_nodelay(true)?;
+            let socket = socket.await?;
             // An ingress that passes TLS through routes by the host in the handshake.
             let host = peer.rsplit_once(':').map_or(&*peer, |(host, _)| host).trim_matches(['[', ']']);
             let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            tls.connect(name, tcp).await.map(TokioIo::new)
+            tls.connect(name, socket).await.map(TokioIo::new)
         }
     });
     // With the scheme `https`, tonic would add a TLS layer of its own.

@@ -21,7 +21,10 @@ pub use convert::{
     DecodeError,
     assignment::{decode_assignment, encode_assignment, held_after_hello},
 };
-pub use dial::{ClientIdentity, DialError, KeyRequest, Trust, dial, dial_as, new_key, provider};
+pub use dial::{
+    ClientIdentity, Connecting, DialError, KeyRequest, Network, Socket, Tcp, Trust, dial, dial_as, dial_over, new_key,
+    provider,
+};
 pub use token::{Fingerprint, JoinToken, TokenError};
 
 /// Peers whose versions differ say so, and do nothing.

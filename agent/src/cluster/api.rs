@@ -106,11 +106,6 @@ pub struct PageMetadata {
 }
 
 impl Api {
-    pub async fn infer() -> anyhow::Result<Self> {
-        let config = ballast_client::find(&Default::default()).await?;
-        Ok(Self::new(ballast_client::for_daemon(config, "ballast-agent")?))
-    }
-
     pub fn new(client: kube::Client) -> Self {
         Self {
             client,

@@ -1,11 +1,11 @@
 //! Who the agent is: joining with a token, and keeping the certificate fresh. The key never leaves the cluster.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ballast_core::id::Digest;
 use ballast_proto::{
-    ClientIdentity, JoinToken, KeyRequest, Trust, dial,
+    ClientIdentity, JoinToken, KeyRequest, Network, Trust, dial_over,
     wire::{self, link_client::LinkClient},
 };
 use jiff::Timestamp;
@@ -56,17 +56,18 @@ pub struct Credentials {
     stored: Stored<Identity>,
     joined: Joined,
     address: String,
+    network: Arc<dyn Network>,
 }
 
 impl Credentials {
     /// The stored identity, unless there is a token that has not been used yet.
-    pub async fn obtain(store: &Store, options: &Options) -> Result<Self> {
+    pub async fn obtain(store: &Store, options: &Options, network: Arc<dyn Network>) -> Result<Self> {
         let mut stored = store.all().await?.pop().unwrap_or_else(|| Stored::unsaved(Identity::default()));
         let known = stored.value.joined.clone();
         let token = options.join_token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         let joined = match (token, known) {
             (Some(token), Some(known)) if known.token == Digest::of(token) => known,
-            (Some(token), known) => match (join(store, &mut stored, token, options).await, known) {
+            (Some(token), known) => match (join(store, &mut stored, token, options, &network).await, known) {
                 (Ok(joined), _) => joined,
                 (Err(error), None) => return Err(error),
                 (Err(error), Some(known)) => {
@@ -78,7 +79,7 @@ impl Credentials {
                 .context("this agent has not joined a hub; set BALLAST_JOIN_TOKEN to a token from `ballast join`")?,
         };
         let address = options.controller.clone().unwrap_or_else(|| joined.address.clone());
-        let mut credentials = Self { stored, joined: joined.clone(), address };
+        let mut credentials = Self { stored, joined: joined.clone(), address, network };
         credentials.save(store, joined).await?;
         Ok(credentials)
     }
@@ -89,7 +90,8 @@ impl Credentials {
 
     pub async fn dial(&self) -> Result<LinkClient<Channel>> {
         let identity = ClientIdentity { certificate: &self.joined.certificate, key: &self.joined.key };
-        Ok(LinkClient::limited(dial(&self.address, Trust::Bundle(&self.joined.ca_bundle), Some(identity)).await?))
+        let trust = Trust::Bundle(&self.joined.ca_bundle);
+        Ok(LinkClient::limited(dial_over(self.network.clone(), &self.address, trust, Some(identity)).await?))
     }
 
     pub async fn welcome(&mut self, store: &Store, welcome: &wire::Welcome) -> Result<()> {
@@ -143,7 +145,13 @@ async fn edit(store: &Store, stored: &mut Stored<Identity>, identity: Identity) 
     saved.map_err(|interruption| anyhow!("cannot store the agent's identity: {}", interruption.as_wait().message))
 }
 
-async fn join(store: &Store, stored: &mut Stored<Identity>, text: &str, options: &Options) -> Result<Joined> {
+async fn join(
+    store: &Store,
+    stored: &mut Stored<Identity>,
+    text: &str,
+    options: &Options,
+    network: &Arc<dyn Network>,
+) -> Result<Joined> {
     let token: JoinToken = text.parse().context("BALLAST_JOIN_TOKEN is not a token from `ballast join`")?;
     let (key, csr) = match stored.value.joining.clone() {
         Some(request) => request,
@@ -156,7 +164,7 @@ async fn join(store: &Store, stored: &mut Stored<Identity>, text: &str, options:
     let mut delays = backoff(Duration::from_millis(100), Duration::from_secs(10));
     let wire::Identity { certificate, ca_bundle } = loop {
         let call = async {
-            let channel = dial(address, Trust::Fingerprint(token.fingerprint), None).await?;
+            let channel = dial_over(network.clone(), address, Trust::Fingerprint(token.fingerprint), None).await?;
             anyhow::Ok(tokio::time::timeout(CALL_DEADLINE, LinkClient::limited(channel).join(request.clone())).await?)
         };
         let error = match call.await {

@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use ballast_core::{id::WorkloadKey, link::Assignment};
 use ballast_proto::{
-    PROTOCOL, decode_assignment,
+    Network, PROTOCOL, decode_assignment,
     wire::{self, FromAgent, from_agent::Message as Up, from_hub::Message as Down},
 };
 use ballast_telemetry::Readiness;
@@ -29,8 +29,13 @@ const WELCOME_DEADLINE: Duration = Duration::from_secs(20);
 const MOST_PREVIEWS: usize = 16;
 
 /// Returns only if the agent cannot join.
-pub async fn maintain(agent: &Arc<Agent>, options: &Options, readiness: Readiness) -> Result<()> {
-    let mut credentials = Credentials::obtain(&agent.store, options).await?;
+pub async fn maintain(
+    agent: &Arc<Agent>,
+    options: &Options,
+    network: Arc<dyn Network>,
+    readiness: Readiness,
+) -> Result<()> {
+    let mut credentials = Credentials::obtain(&agent.store, options, network).await?;
     // Ready means able to work, which includes working without the hub.
     readiness.set(true);
     let instance = format!("{:016x}", rand::random::<u64>());

@@ -89,7 +89,8 @@ impl Site {
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
         let client = ballast_client::for_daemon(config, api::NAME).unwrap();
         let (metrics, (stop, stopped)) = (Metrics::register(&mut Default::default()), oneshot::channel());
-        let task = tokio::spawn(crate::run(client, options, metrics.clone(), Default::default(), stopped));
+        let listener = crate::server::listen(options.listen).unwrap();
+        let task = tokio::spawn(crate::run(client, listener, options, metrics.clone(), Default::default(), stopped));
         Replica { address, metrics, stop, task }
     }
 
