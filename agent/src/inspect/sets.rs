@@ -114,6 +114,12 @@ impl Inspector<'_> {
             shard_label: self.request.policy.shards.as_ref().map(|shards| shards.label.as_str()),
         };
         let Assessment { finding, evicts, starts_pods, blocker, demand, notes } = self.assess(evidence).await?;
+        let blocker = match live {
+            Some(live) if self.may_have_missed_a_stop(&finding) => {
+                recreate::foreseen_blocker(&self.namespace.running(Set::of(live)).await?, &Set::of(&next))
+            }
+            Some(_) | None => blocker,
+        };
         self.check_way_is_clear(&finding, blocker, &pods)?;
         if finding.replicas > live.map_or(0, |live| Set::of(live).replicas()) {
             part.findings.lost_claims = claims::lost(self.request.journal, live, &next, self.claims().await?);
@@ -183,6 +189,12 @@ impl Inspector<'_> {
             self.try_new_claims(next).await?;
         }
         Ok(assessment)
+    }
+
+    /// The change in hand may have stopped a pod that no watch shows yet, and one that adds a volume must know.
+    fn may_have_missed_a_stop(&self, finding: &SetFinding) -> bool {
+        let adds_volume = finding.pods_lack_volumes && matches!(finding.change, SetChange::Recreate(_));
+        adds_volume && self.request.journal.active().is_some() && !self.has_begun()
     }
 
     /// A change does not begin only to wait under its permit.

@@ -83,8 +83,13 @@ impl<I> Preflight<I> {
     pub fn holds(&self, offered: bool, now: Timestamp) -> bool {
         match self.due {
             Some(due) => !offered && now < due,
-            None => !offered || now <= self.made + SHELF_LIFE,
+            None => !offered || (now <= self.made + SHELF_LIFE && !self.adds_volume()),
         }
+    }
+
+    /// That needs every pod Ready, and the change in hand may have stopped one since.
+    fn adds_volume(&self) -> bool {
+        self.findings().is_some_and(|findings| findings.sets.iter().any(|set| set.pods_lack_volumes))
     }
 
     pub fn findings(&self) -> Option<&Arc<Findings>> {

@@ -120,7 +120,7 @@ pub fn assess(evidence: &Evidence) -> Result<Assessment, Failure> {
         let running = SetWithPods { set: old.into(), pods: pods.clone() };
         finding.unready = !running.is_available();
         if matches!(finding.change, SetChange::Recreate(_)) {
-            blocker = recreate::volume_blocker(&running, &new);
+            blocker = recreate::foreseen_blocker(&running, &new);
         }
     }
     if live.into_iter().chain([next]).any(destroys_claims) {

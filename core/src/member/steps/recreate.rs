@@ -133,9 +133,18 @@ impl Recreation {
 
 /// Pods gain a volume from the lowest up, and none that serves may stop while one above it is down. Kubernetes would
 /// not bring that one back before, either.
-pub fn volume_blocker(running: &SetWithPods, next: &Set) -> Option<Wait> {
-    let mut above =
-        running.slots().skip_while(|(_, pod)| !pod.is_some_and(|pod| pod.is_up() && next.lacks_volume(pod)));
+fn volume_blocker(running: &SetWithPods, next: &Set) -> Option<Wait> {
+    down_above(running, |pod| pod.is_up() && next.lacks_volume(pod))
+}
+
+/// The same, before the change begins. A lower pod that the last change has not reached may be down for a moment only.
+pub fn foreseen_blocker(running: &SetWithPods, next: &Set) -> Option<Wait> {
+    down_above(running, |pod| (pod.is_up() || running.set.is_stale(pod)) && next.lacks_volume(pod))
+}
+
+/// The wait for a pod that is down, above the lowest one that is `in_the_way`.
+fn down_above(running: &SetWithPods, in_the_way: impl Fn(&Pod) -> bool) -> Option<Wait> {
+    let mut above = running.slots().skip_while(|(_, pod)| !pod.is_some_and(|pod| in_the_way(pod))).skip(1);
     let (ordinal, _) = above.find(|(_, pod)| !pod.is_some_and(|pod| pod.is_up()))?;
     let wait = WaitReason::PeerUnready.because("a volume is added only with every pod Ready");
     Some(wait.on(format_args!("Pod/{}-{ordinal}", running.set.name)))

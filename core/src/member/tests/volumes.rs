@@ -4,6 +4,7 @@ use super::{new_pods::context, *};
 use crate::member::{
     claims::{ATTRIBUTES_CLASS, Claims},
     growth::{Mount, Progress, progress},
+    recreate,
 };
 
 fn growing(requested: &str, allocated: &str, status: &str, error: &str) -> Value {
@@ -78,4 +79,16 @@ fn a_rollback_that_brings_back_a_larger_template_grows_no_claim() {
         let evidence = Evidence { live: Some(&live), claims: Some(&claims), rollback, ..creating(&next, &pods) };
         assert_eq!(assess(&evidence).unwrap().finding.growth.len(), grown);
     }
+}
+
+#[test]
+fn a_volume_is_not_added_above_a_broken_pod_because_a_lower_one_is_down_for_a_moment() {
+    let set = Set { name: "db".into(), update_revision: "new".into(), ordinals: 0..2, ..Set::default() };
+    let next = Set { claim_templates: vec!["logs".into()], ..set.clone() };
+    let is_blocked = |lower_was_replaced| {
+        let pods = [(0, pod(&set, 0, lower_was_replaced, false).into()), (1, pod(&set, 1, true, false).into())];
+        recreate::foreseen_blocker(&SetWithPods { set: set.clone().into(), pods: pods.into() }, &next).is_some()
+    };
+    assert!(is_blocked(false));
+    assert!(!is_blocked(true), "where the last change has broken every pod, any revision may mend them");
 }

@@ -73,6 +73,17 @@ pub async fn inspect(
     let spec = spec_of(&bundle.manifests).unwrap();
     let Assessment { finding: set, blocker, .. } = inspect_set(api, &namespace, spec, &pods, purpose)?;
     if journal.active().is_none_or(|change| change.attempt != *attempt) {
+        let adds_volume = set.pods_lack_volumes && matches!(set.change, SetChange::Recreate(_));
+        let blocker = match live.filter(|_| adds_volume && journal.active().is_some()) {
+            Some(live) => {
+                let running = ballast_core::member::view::SetWithPods {
+                    set: set_view(&live).into(),
+                    pods: api.site().fresh_pods(),
+                };
+                recreate::foreseen_blocker(&running, &ballast_core::member::view::Set::of(&spec.manifest()))
+            }
+            None => blocker,
+        };
         recreate::may_begin(blocker, journal)?;
     }
     Ok(Inspection {
