@@ -34,8 +34,9 @@ use x509_parser::{prelude::ASN1Time, x509::AttributeTypeAndValue};
 
 use self::signer::{Signer, certificates, text};
 use crate::{
-    Options, api,
+    api,
     clients::Clients,
+    options::Options,
     watch::{Follower, Update},
 };
 

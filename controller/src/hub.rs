@@ -1,6 +1,6 @@
 //! The handle to the running controller, for the services that it offers.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
 use ballast_core::{
     fleet::{ClusterPreview, FleetView, HubSecrets, Obstacle, Proposal},
@@ -10,80 +10,33 @@ use ballast_core::{
 };
 use ballast_resources::FleetWorkload;
 use futures::future::join_all;
-use kube::Client;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
 use crate::{
-    Options,
-    authority::Authority,
-    leader::{Job, Leader, rollout_trace},
-    metrics::Metrics,
+    leader::{self, NotLeading, Term, rollout_trace},
+    mirror::Mirror,
+    replica::Replica,
 };
 
 const PREVIEW_DEADLINE: Duration = Duration::from_secs(30);
 
-#[derive(Debug, thiserror::Error)]
-#[error("this replica of the controller is not the leader")]
-pub struct NotLeading;
-
-impl From<NotLeading> for tonic::Status {
-    fn from(error: NotLeading) -> Self {
-        Self::unavailable(error.to_string())
-    }
-}
-
-/// The way in to one term's leader. It leads nowhere once that term is over.
-#[derive(Clone)]
-pub struct Term(pub mpsc::Sender<Job>);
-
-impl Term {
-    pub async fn ask<T: Send + 'static>(
-        &self,
-        question: impl FnOnce(&mut Leader) -> T + Send + 'static,
-    ) -> Result<T, NotLeading> {
-        let (reply, answer) = oneshot::channel();
-        // A caller that has gone needs no answer.
-        self.0.send(Box::new(|leader| drop(reply.send(question(leader))))).await.map_err(|_| NotLeading)?;
-        answer.await.map_err(|_| NotLeading)
-    }
-}
-
 #[derive(Clone)]
 pub struct Hub {
-    client: Client,
-    pub(crate) options: Arc<Options>,
-    pub(crate) authorities: watch::Receiver<Arc<Authority>>,
-    pub(crate) metrics: Metrics,
-    pub(crate) term: watch::Sender<Option<Term>>,
-    pub(crate) changed: watch::Sender<()>,
+    pub replica: Replica,
+    term: watch::Sender<Option<Term>>,
 }
 
 impl Hub {
-    pub(crate) fn new(
-        client: Client,
-        options: Options,
-        authorities: watch::Receiver<Arc<Authority>>,
-        metrics: Metrics,
-    ) -> Self {
-        let (term, changed) = (watch::Sender::new(None), watch::Sender::new(()));
-        Self { client, options: Arc::new(options), authorities, metrics, term, changed }
+    pub fn new(replica: Replica) -> Self {
+        Self { replica, term: watch::Sender::new(None) }
     }
 
-    /// Acts as the controller.
-    pub fn client(&self) -> Client {
-        self.client.clone()
+    /// Serves one term of office, during which [`Hub::term`] leads to it.
+    pub async fn lead(&self, mirror: Mirror) -> anyhow::Result<Infallible> {
+        leader::lead(&self.replica, &self.term, mirror).await
     }
 
-    /// Fires whenever a view may differ, which may be very often, and when the term ends.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.changed.subscribe()
-    }
-
-    pub(crate) fn authority(&self) -> Arc<Authority> {
-        self.authorities.borrow().clone()
-    }
-
-    pub(crate) fn term(&self) -> Result<Term, NotLeading> {
+    pub fn term(&self) -> Result<Term, NotLeading> {
         self.term.borrow().clone().ok_or(NotLeading)
     }
 

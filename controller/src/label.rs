@@ -10,7 +10,7 @@ use kube::{
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::{Options, api};
+use crate::{api, options::Options};
 
 const LEADER: &str = "ballast.dev/leader";
 

@@ -17,7 +17,8 @@ use kube::{
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::{
-    Options, api,
+    api,
+    options::Options,
     watch::{Change, Follower, Update},
 };
 

@@ -1,10 +1,16 @@
 //! Ballast's controller: the hub's I/O. Every decision is in `ballast_core::fleet`.
 //!
-//! - `api` and `watch` talk to the hub's API server. `lease` elects a leader, and `ledger` fences the others.
-//! - `mirror` keeps a standby ready to lead, and `label` sends agents to the replica that does.
-//! - `leader` is one term of office: a single task that owns the fleet's state. `hub` is the handle to it.
-//! - `server` listens, with the certificates of `authority`; `clients` checks callers' own, and `limiter` their number.
-//! - `link` serves the agents, `operator` the CLI.
+//! A module uses only those that are named before it.
+//!
+//! 1. `options`, `metrics`, `pace` for rates, and `limiter` for the number of connections.
+//! 2. `api` and `watch` talk to the hub's API server, and `secrets` reads and copies its Secrets.
+//! 3. `clients` checks callers' certificates, and `authority` makes the hub's and the agents'.
+//! 4. `lease` elects a leader, `ledger` fences the others, and `label` sends agents to it. `mirror` keeps a standby ready.
+//! 5. `replica` is what a replica has, leading or not. An `outbox` is what waits to be sent to one agent.
+//! 6. `leader` is one term of office: a single task that owns the fleet's state.
+//! 7. `hub` is the services' handle to the replica and to its present term.
+//! 8. `link` serves the agents, and `operator` the CLI.
+//! 9. `server` listens for both.
 
 mod api;
 mod authority;
@@ -19,14 +25,17 @@ mod link;
 mod metrics;
 mod mirror;
 mod operator;
+mod options;
+mod outbox;
 mod pace;
+mod replica;
+mod secrets;
 mod server;
 mod watch;
 
-use std::{net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use ballast_core::spec::Span;
 use ballast_resources::join::INFO;
 use ballast_telemetry::{Readiness, Telemetry};
 use clap::Parser;
@@ -37,50 +46,15 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Mutex, watch::Sender};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::options::Options;
 use self::{
     hub::Hub,
     lease::Elector,
     mirror::Mirror,
+    replica::Replica,
     watch::{Follower, Update},
 };
 pub use self::{metrics::Metrics, server::Listener};
-
-/// Rolls StatefulSets out across a fleet of clusters. Finds the hub's Kubernetes API as kubectl does.
-#[derive(Clone, Debug, Parser)]
-#[command(name = "ballast-controller", version)]
-pub struct Options {
-    /// Where the controller keeps its lease, ledger and CA
-    #[arg(long, env = "BALLAST_NAMESPACE", default_value = "ballast-system")]
-    namespace: String,
-
-    /// Where to listen for agents and for the CLI
-    #[arg(long, env = "BALLAST_LISTEN", value_name = "ADDR", default_value = "0.0.0.0:8443")]
-    listen: SocketAddr,
-
-    /// The address at which member clusters reach --listen. Join tokens carry it
-    #[arg(long, env = "BALLAST_ADVERTISE", value_name = "HOST:PORT", value_parser = host_and_port)]
-    advertise: String,
-
-    /// A kubernetes.io/tls Secret with a CA to use, in place of one that the controller makes
-    #[arg(long, env = "BALLAST_CA_SECRET", value_name = "NAME")]
-    ca_secret: Option<String>,
-
-    /// How long an agent's certificate lasts. An agent that is away for half of it may have to join again
-    #[arg(long, env = "BALLAST_CERTIFICATE_LIFETIME", value_name = "DURATION", default_value = "8760h")]
-    certificate_lifetime: Span,
-
-    /// The controller's own pod, to label ballast.dev/leader=true while it leads, for a Service to select
-    #[arg(long, env = "BALLAST_POD_NAME", value_name = "NAME")]
-    pod_name: Option<String>,
-
-    #[command(flatten)]
-    telemetry: ballast_telemetry::Options,
-}
-
-fn host_and_port(text: &str) -> Result<String, &'static str> {
-    let sound = |(host, port): &(&str, &str)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok();
-    text.rsplit_once(':').filter(sound).map(|_| text.into()).ok_or("expected HOST:PORT, such as hub.example.com:8443")
-}
 
 pub fn main() -> ExitCode {
     ballast_telemetry::abort_on_panic();
@@ -128,7 +102,7 @@ pub async fn run(
     let elector = Arc::new(Mutex::new(Elector::new(&client, &options, address)));
     let work = async {
         let (authority, reload) = authority::maintain(&client, &options).await;
-        let hub = Hub::new(client.clone(), options.clone(), authority, metrics);
+        let hub = Hub::new(Replica::new(client.clone(), options.clone(), authority, metrics));
         let leading = Sender::new(false);
         tracing::info!(%address, "listening");
         // A standby is ready too, or a rolling update of the controller would never finish.
@@ -157,7 +131,7 @@ pub async fn run(
 
 async fn campaign(elector: &Arc<Mutex<Elector>>, hub: &Hub, leading: &Sender<bool>) -> std::convert::Infallible {
     loop {
-        let mut mirror = Mirror::new(&hub.client());
+        let mut mirror = Mirror::new(&hub.replica.client());
         let mut candidate = elector.clone().lock_owned().await;
         tokio::select! {
             () = candidate.acquire() => {}
@@ -168,7 +142,7 @@ async fn campaign(elector: &Arc<Mutex<Elector>>, hub: &Hub, leading: &Sender<boo
         let renewals = AbortOnDropHandle::new(tokio::spawn(async move { candidate.keep().await }));
         let why = tokio::select! {
             why = renewals => why.unwrap_or_else(Into::into),
-            Err(why) = leader::lead(hub, mirror) => why,
+            Err(why) = hub.lead(mirror) => why,
         };
         leading.send_replace(false);
         tracing::warn!("not leading: {why:#}");

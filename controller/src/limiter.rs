@@ -11,6 +11,8 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 pub const MAX_COUNTED: usize = 2048;
+/// The largest message of a call that anyone may make.
+pub const MAX_OPEN_CALL_BYTES: usize = 16 << 10;
 /// Nobody is closed sooner, or a whole fleet that dials at once would push its own handshakes out.
 const GRACE: Duration = Duration::from_secs(3);
 

@@ -26,8 +26,6 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 16;
 /// What a stream may send that nobody has read yet. Were it larger, h2 would cut off an agent whose many small reports
 /// are waiting, as a flood of frames.
 const WINDOW_BYTES: u32 = 64 << 10;
-/// For the calls that anyone may make.
-pub const MAX_OPEN_CALL_BYTES: usize = 16 << 10;
 
 /// Connections as they come in, without end. They are TCP's, except in the simulation.
 pub trait Listener: Stream<Item = io::Result<Self::Socket>> + Unpin + Send + 'static {
@@ -66,7 +64,7 @@ pub async fn serve(mut listener: impl Listener, hub: Hub) -> Infallible {
             }
         };
         let connection = limiter.admit().await;
-        let (tls, routes) = (TlsAcceptor::from(hub.authority().tls.clone()), routes.clone());
+        let (tls, routes) = (TlsAcceptor::from(hub.replica.authority().tls.clone()), routes.clone());
         tokio::spawn(async move {
             let peer = socket.connect_info().remote_addr().map(tracing::field::display);
             let ended = connection.evicted.run_until_cancelled(converse(socket, tls, routes, &connection)).await;

@@ -69,7 +69,7 @@ impl Leader {
         let status = BudgetStatus { conditions: stalled.unwrap_or_default() };
         if status != old {
             let write = replace_status(
-                Api::<FleetBudget>::all(self.hub.client()),
+                Api::<FleetBudget>::all(self.replica.client()),
                 name.clone(),
                 uid_of(&budget.metadata),
                 status,
@@ -173,7 +173,7 @@ impl Leader {
         if self.controls.undecided.get(&place).is_none_or(|action| action.uid != uid) {
             return;
         }
-        let api = Api::<FleetAction>::namespaced(self.hub.client(), &place.namespace);
+        let api = Api::<FleetAction>::namespaced(self.replica.client(), &place.namespace);
         self.write(replace_status(api, place.name.to_string(), uid.clone(), status.clone()), move |leader, result| {
             if let Err(error) = result {
                 tracing::warn!(action = %place, "cannot write the status yet: {}", crate::api::describe(&error));

@@ -23,7 +23,7 @@ use kube::{
 use tonic::Status;
 
 use super::Leader;
-use crate::{api, authority::Member, link::Outbox, pace::Pace, watch::Change};
+use crate::{api, authority::Member, outbox::Outbox, pace::Pace, watch::Change};
 
 /// Epochs follow the clock, so an agent that claims one further ahead than this is lying, and must not use them up.
 const MAX_EPOCH_LEAD: u64 = 365 * 24 * 3600;
@@ -119,7 +119,7 @@ impl Leader {
         self.members
             .entry(cluster.clone())
             .and_modify(|it| it.session = Some(Session { instance: hello.instance, outbox }));
-        self.hub.metrics.agents.inc();
+        self.replica.metrics.agents.inc();
         Ok(self.epoch)
     }
 
@@ -128,7 +128,7 @@ impl Leader {
             reports.into_iter().for_each(|report| self.fleet.report(cluster, report));
             if synced {
                 self.fleet.synced(cluster);
-                self.hub.changed.send_replace(());
+                self.replica.announce_change();
             }
         }
     }
@@ -157,8 +157,8 @@ impl Leader {
             tracing::info!(%cluster, "an agent has disconnected");
             session.outbox.close(why);
             self.fleet.disconnect(cluster);
-            self.hub.metrics.agents.dec();
-            self.hub.changed.send_replace(());
+            self.replica.metrics.agents.dec();
+            self.replica.announce_change();
         }
     }
 
@@ -171,12 +171,13 @@ impl Leader {
     /// Tells `ballast join` and every agent which CAs to trust.
     pub(super) fn publish_authority(&mut self) {
         self.close_streams("the hub's CA has changed");
-        let hub = self.hub.clone();
+        let replica = self.replica.clone();
         self.insist(format!("write the ConfigMap {INFO}"), move || {
-            let hub = hub.clone();
+            let replica = replica.clone();
             async move {
-                let api = Api::<ConfigMap>::namespaced(hub.client(), &hub.options.namespace);
-                let data = [(INFO_ADDRESS, hub.options.advertise.clone()), (INFO_CA, hub.authority().bundle.clone())];
+                let api = Api::<ConfigMap>::namespaced(replica.client(), &replica.options.namespace);
+                let data =
+                    [(INFO_ADDRESS, replica.options.advertise.clone()), (INFO_CA, replica.authority().bundle.clone())];
                 let data = Some(BTreeMap::from(data.map(|(key, value)| (key.to_owned(), value))));
                 if api::call(api.get_opt(INFO)).await?.is_none_or(|stored| stored.data != data) {
                     let metadata = ObjectMeta { name: Some(INFO.into()), ..ObjectMeta::default() };

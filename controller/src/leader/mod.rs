@@ -5,10 +5,12 @@
 //! - `workloads`: FleetWorkloads, their revisions and Secrets.
 //! - `status`: when status and Events are written.
 //! - `controls`: FleetActions and FleetBudgets.
+//! - `term`: how other tasks reach it.
 
 mod controls;
 mod members;
 mod status;
+mod term;
 mod workloads;
 
 use std::{
@@ -27,22 +29,23 @@ use ballast_telemetry::trace;
 use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::{
-    sync::{Semaphore, mpsc},
+    sync::{Semaphore, mpsc, watch::Sender},
     task::JoinSet,
     time::Instant,
 };
 use tracing::Span;
 
-pub(crate) use self::workloads::{distributed_secrets, hub_secret};
+pub use self::term::{NotLeading, Term};
+pub(crate) use crate::secrets::distributed_secrets;
 use crate::{
-    hub::{Hub, Term},
     ledger::Store,
     mirror::{Copies, Mirror},
     pace::Pace,
+    replica::Replica,
     watch::{Change, Update, Watched},
 };
 
-pub type Job = Box<dyn FnOnce(&mut Leader) + Send>;
+type Job = Box<dyn FnOnce(&mut Leader) + Send>;
 
 const JOBS_PER_DECISION: usize = 512;
 const CONCURRENT_WRITES: usize = 16;
@@ -55,8 +58,10 @@ pub fn rollout_trace(workload: &Uid, revision: u64) -> String {
 }
 
 pub struct Leader {
-    hub: Hub,
+    replica: Replica,
     term: Term,
+    /// Where callers find the term, while it lasts.
+    published_term: Sender<Option<Term>>,
     fleet: Fleet,
     tasks: JoinSet<Job>,
     writes: Arc<Semaphore>,
@@ -81,17 +86,18 @@ pub struct Leader {
 }
 
 /// Leads until another leader is found to have taken over. Dropping it ends the term, with all its tasks and streams.
-pub async fn lead(hub: &Hub, mut mirror: Mirror) -> Result<Infallible> {
+pub async fn lead(replica: &Replica, published_term: &Sender<Option<Term>>, mut mirror: Mirror) -> Result<Infallible> {
     // The fence comes first, so that nothing which is read afterwards can be changed by the last leader's grants.
-    let (mut store, stored) = Store::open(&hub.client(), &hub.options.namespace).await?;
+    let (mut store, stored) = Store::open(&replica.client(), &replica.options.namespace).await?;
     let mut fleet = Fleet::new(stored, Timestamp::now());
     let ledger = fleet.take_ledger();
     store.write(&ledger).await?;
 
     let (sender, mut inbox) = mpsc::channel(JOBS_PER_DECISION);
     let mut leader = Leader {
-        hub: hub.clone(),
+        replica: replica.clone(),
         term: Term(sender),
+        published_term: published_term.clone(),
         fleet,
         tasks: JoinSet::new(),
         writes: Arc::new(Semaphore::new(CONCURRENT_WRITES)),
@@ -108,13 +114,13 @@ pub async fn lead(hub: &Hub, mut mirror: Mirror) -> Result<Infallible> {
         controls: controls::Controls::default(),
     };
     // Callers wait from here on. Turned away, thousands of agents would keep dialling, and slow the loading down.
-    hub.term.send_replace(Some(leader.term.clone()));
+    published_term.send_replace(Some(leader.term.clone()));
     mirror.verify().await;
     leader.load(mirror);
-    hub.metrics.leader.set(1);
+    replica.metrics.leader.set(1);
     tracing::info!(epoch = leader.epoch, "leading");
 
-    let (mut jobs, mut authorities) = (Vec::new(), hub.authorities.clone());
+    let (mut jobs, mut authorities) = (Vec::new(), replica.authorities.clone());
     authorities.mark_unchanged();
     leader.publish_authority();
     loop {
@@ -126,7 +132,7 @@ pub async fn lead(hub: &Hub, mut mirror: Mirror) -> Result<Infallible> {
         leader.decide();
         leader.write_ledger();
         leader.write_statuses();
-        hub.metrics.decision.observe(started.elapsed().as_secs_f64());
+        replica.metrics.decision.observe(started.elapsed().as_secs_f64());
 
         let wake = leader.next_wake();
         tokio::select! {
@@ -140,12 +146,12 @@ pub async fn lead(hub: &Hub, mut mirror: Mirror) -> Result<Infallible> {
 
 impl Drop for Leader {
     fn drop(&mut self) {
-        self.hub.term.send_replace(None);
+        self.published_term.send_replace(None);
         self.close_streams("this replica of the controller no longer leads");
-        self.hub.changed.send_replace(());
-        self.hub.metrics.leader.set(0);
-        self.hub.metrics.agents.set(0);
-        self.hub.metrics.show(Default::default());
+        self.replica.announce_change();
+        self.replica.metrics.leader.set(0);
+        self.replica.metrics.agents.set(0);
+        self.replica.metrics.show(Default::default());
     }
 }
 
@@ -184,7 +190,7 @@ impl Leader {
             Update::Lost => self.unwatched.extend([K::plural(&()).into()]),
         }
         self.fleet.set_blind(!self.unwatched.is_empty());
-        self.hub.changed.send_replace(());
+        self.replica.announce_change();
     }
 
     /// Runs a write in the background, and then `finish` here.
@@ -231,7 +237,7 @@ impl Leader {
         self.hand_over_controls();
         let effects = self.fleet.decide(Timestamp::now());
         if !effects.is_empty() {
-            self.hub.changed.send_replace(());
+            self.replica.announce_change();
         }
         for effect in effects {
             match effect {
@@ -246,7 +252,7 @@ impl Leader {
                     let _planning = tracing::debug_span!(parent: &span, "plan", steps).entered();
                     tracing::info!(%workload, %cluster, revision, %permit, "granting a permit");
                     self.permit_spans.extend((!span.is_disabled()).then_some((permit, span)));
-                    self.hub.metrics.grants.inc();
+                    self.replica.metrics.grants.inc();
                 }
                 Effect::StoreRevision { workload, uid, snapshot, copies, after } => {
                     self.store_revision(workload, uid, snapshot, copies, after)
@@ -284,8 +290,8 @@ impl Leader {
             let (written, epoch) = (store.write(&ledger).await, ledger.epoch);
             Box::new(move |leader: &mut Self| match written {
                 Ok(bytes) => {
-                    leader.hub.metrics.ledger_write.observe(started.elapsed().as_secs_f64());
-                    leader.hub.metrics.ledger_bytes.set(bytes.try_into().unwrap_or(i64::MAX));
+                    leader.replica.metrics.ledger_write.observe(started.elapsed().as_secs_f64());
+                    leader.replica.metrics.ledger_bytes.set(bytes.try_into().unwrap_or(i64::MAX));
                     (leader.ledger, leader.epoch) = (Some(store), epoch);
                     leader.fleet.ledger_stored();
                     leader.decide();

@@ -113,7 +113,7 @@ impl Leader {
     pub(super) fn write_statuses(&mut self) {
         let now = Instant::now();
         if self.statuses.sweep.take_if(|at| *at <= now).is_some() {
-            self.hub.metrics.show(self.fleet.totals());
+            self.replica.metrics.show(self.fleet.totals());
             let waiting = self.workloads.iter().filter(|(_, it)| it.publication.written.clusters.waiting > 0);
             for key in waiting.map(|(key, _)| key.clone()).filter(|_| !self.fleet.is_warming_up()).collect::<Vec<_>>() {
                 self.schedule_status(&key, self.statuses.progress_delay(&self.workloads[&key].publication.written));
@@ -135,7 +135,7 @@ impl Leader {
             return;
         };
         publication.writing = true;
-        let (api, uid) = (Api::<FleetWorkload>::namespaced(self.hub.client(), &key.namespace), tracked.uid.clone());
+        let (api, uid) = (Api::<FleetWorkload>::namespaced(self.replica.client(), &key.namespace), tracked.uid.clone());
         self.write(replace_status(api, key.name.to_string(), uid.clone(), status.clone()), move |leader, result| {
             let Some(tracked) = leader.workloads.get_mut(&key).filter(|tracked| tracked.uid == uid) else { return };
             let publication = &mut tracked.publication;
@@ -165,7 +165,7 @@ impl Leader {
         let pace = if event.type_ == EventType::Warning {
             tracing::warn!(workload = %key, reason = event.reason, note, "the rollout has stalled");
             let reason = event.reason.parse().map_or("Halted", FailureReason::as_str);
-            self.hub.metrics.stalls.get_or_create(&[("reason", reason)]).inc();
+            self.replica.metrics.stalls.get_or_create(&[("reason", reason)]).inc();
             &mut self.statuses.warnings
         } else {
             tracing::info!(workload = %key, reason = event.reason, "{note}");
@@ -182,7 +182,7 @@ impl Leader {
             uid: Some(uid.to_string()),
             ..ObjectReference::default()
         };
-        let recorder = Recorder::new(self.hub.client(), api::NAME.into());
+        let recorder = Recorder::new(self.replica.client(), api::NAME.into());
         self.write(async move { api::call(recorder.publish(&event, &about)).await }, |_, result| {
             if let Err(error) = result {
                 tracing::warn!("cannot record an Event: {}", api::describe(&error));

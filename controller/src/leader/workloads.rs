@@ -4,13 +4,11 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use ballast_core::{
-    bundle::{SecretMetadata, SecretValue},
-    fleet::{HubSecret, HubSecrets, Snapshot, WorkloadInput},
+    fleet::{HubSecrets, Snapshot, WorkloadInput},
     id::{Revision, Uid, WorkloadKey},
-    member::labels,
     outcome::{Failure, FailureReason},
     selector::Labels,
-    spec::{DISTRIBUTE_LABEL, WorkloadStatus},
+    spec::WorkloadStatus,
 };
 use ballast_resources::{
     FINALIZER, FleetWorkload, TRACEPARENT_ANNOTATION,
@@ -21,7 +19,7 @@ use ballast_telemetry::trace;
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Secret};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
+    api::{DeleteParams, Patch, PatchParams, PostParams},
     core::Status,
 };
 use serde_json::json;
@@ -30,17 +28,9 @@ use tracing::Instrument;
 use super::{Leader, rollout_trace, status::Publication};
 use crate::{
     api,
+    secrets::{hub_secret, stored_copy},
     watch::{Change, Watched},
 };
-
-/// The value of the distribute label on Ballast's own copies, so that one watch sees both.
-const COPY: &str = "copy";
-/// A copy is always Opaque, so that no other controller takes an interest in it.
-const TYPE_ANNOTATION: &str = "ballast.dev/type";
-
-pub(crate) fn distributed_secrets() -> ListParams {
-    ListParams::default().labels(&format!("{DISTRIBUTE_LABEL} in (true,{COPY})"))
-}
 
 pub(super) struct Tracked {
     pub uid: Uid,
@@ -115,7 +105,7 @@ impl Leader {
         };
         tracked.setting_finalizer = true;
         let patch = json!([test("uid", json!(uid)), edits[0], edits[1]]);
-        let (api, name) = (Api::<FleetWorkload>::namespaced(self.hub.client(), &key.namespace), key.name.clone());
+        let (api, name) = (Api::<FleetWorkload>::namespaced(self.replica.client(), &key.namespace), key.name.clone());
         let write = async move {
             let (params, patch) = (PatchParams::default(), Patch::<()>::Json(serde_json::from_value(patch)?));
             api::call_unless(Status::is_not_found, api.patch_metadata(&name, &params, &patch)).await
@@ -174,7 +164,7 @@ impl Leader {
         let span = tracing::info_span!(parent: None, "render", workload = %key, revision);
         trace::set_parent(&span, &rollout_trace(&uid, revision));
         self.workloads.get(&key).inspect(|tracked| trace::link(&span, &tracked.traceparent));
-        let client = self.hub.client();
+        let client = self.replica.client();
         let write =
             async move { (store(client, &key, &uid, &snapshot, &copies, after).await, key, uid, snapshot, copies) };
         self.write(write.instrument(span), move |leader, (result, key, uid, snapshot, copies)| match result {
@@ -213,7 +203,7 @@ impl Leader {
         namespace: &str,
         name: String,
     ) {
-        let api = Api::<K>::namespaced(self.hub.client(), namespace);
+        let api = Api::<K>::namespaced(self.replica.client(), namespace);
         self.insist(format!("delete the {} {namespace}/{name}", K::kind(&())), move || {
             let (api, name) = (api.clone(), name.clone());
             async move {
@@ -235,25 +225,6 @@ impl Tracked {
     }
 }
 
-pub(crate) fn hub_secret(secret: &Secret) -> HubSecret {
-    let is_copy = secret.labels().get(DISTRIBUTE_LABEL).is_some_and(|value| value == COPY);
-    let r#type = if is_copy { secret.annotations().get(TYPE_ANNOTATION) } else { secret.type_.as_ref() };
-    let values = secret.data.iter().flatten();
-    HubSecret {
-        version: match is_copy {
-            true => secret.name_any(),
-            false => format!("{}/{}", uid_of(&secret.metadata), secret.resource_version().unwrap_or_default()),
-        },
-        is_copy,
-        restarts: !is_copy && secret.annotations().get(labels::RESTART).is_none_or(|value| value != "false"),
-        r#type: r#type.cloned().unwrap_or("Opaque".into()),
-        metadata: SecretMetadata::for_members(secret.labels(), secret.annotations()),
-        data: values
-            .map(|(key, value)| (key.clone(), SecretValue(json!(value).as_str().unwrap_or_default().into())))
-            .collect(),
-    }
-}
-
 /// Gives what is stored under the snapshot's number, which is another's if an earlier write got there first.
 async fn store(
     client: Client,
@@ -269,14 +240,7 @@ async fn store(
     }
     let params = PostParams::default();
     for (name, copy) in copies {
-        let mut secret = Secret {
-            metadata: revisions::owned_by(key, uid, name.clone()),
-            immutable: Some(true),
-            data: Some(serde_json::from_value(json!(copy.data))?),
-            ..Secret::default()
-        };
-        secret.labels_mut().insert(DISTRIBUTE_LABEL.into(), COPY.into());
-        secret.annotations_mut().insert(TYPE_ANNOTATION.into(), copy.r#type.clone());
+        let secret = stored_copy(revisions::owned_by(key, uid, name.clone()), copy)?;
         let secrets = Api::<Secret>::namespaced(client.clone(), &key.namespace);
         api::call_unless(Status::is_already_exists, secrets.create(&params, &secret)).await?;
     }

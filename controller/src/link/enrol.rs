@@ -47,7 +47,7 @@ impl LinkService {
             return Err(Status::resource_exhausted("too many attempts to join; try again shortly"));
         }
 
-        let clusters = Api::<FleetCluster>::all(self.hub.client());
+        let clusters = Api::<FleetCluster>::all(self.hub.replica.client());
         let cluster = api::call(clusters.get_opt(name.as_str())).await.map_err(unavailable)?.ok_or_else(wrong)?;
         let (_, expires) = invitation(&cluster).filter(|(digest, _)| *digest == presented).ok_or_else(wrong)?;
         let (key, now) = (public_key(&request.csr)?, Timestamp::now());
@@ -79,7 +79,7 @@ impl LinkService {
         }
 
         // The agent connects at once, and must not find that the leader has yet to hear of it.
-        let mut changes = self.hub.changes();
+        let mut changes = self.hub.replica.changes();
         let known = async {
             loop {
                 let member = member.clone();
@@ -100,8 +100,8 @@ impl LinkService {
     }
 
     fn issue(&self, member: &Member, key: &PublicKey) -> Result<wire::Identity, Status> {
-        let authority = self.hub.authority();
-        let certificate = authority.sign(member, key, self.hub.options.certificate_lifetime.0);
+        let authority = self.hub.replica.authority();
+        let certificate = authority.sign(member, key, self.hub.replica.options.certificate_lifetime.0);
         let certificate = certificate.map_err(|error| Status::internal(format!("cannot sign the key: {error}")))?;
         Ok(wire::Identity { certificate, ca_bundle: authority.bundle.clone() })
     }

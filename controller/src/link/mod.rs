@@ -1,11 +1,10 @@
 //! The service that agents dial.
 //!
 //! - `enrol` gives out certificates.
-//! - `stream` is the life of one cluster's stream, `outbox` what waits to go down it, and `frames` how that is sent.
+//! - `stream` is the life of one cluster's stream, and `frames` how a message goes down it.
 
 mod enrol;
 mod frames;
-mod outbox;
 mod stream;
 
 use std::sync::{Arc, Mutex};
@@ -14,11 +13,15 @@ use ballast_proto::{
     Codec, MAX_MESSAGE_BYTES,
     wire::{self, link_server::SERVICE_NAME},
 };
-pub use outbox::Outbox;
 use tonic::{Request, Response, Status, Streaming, body::Body, codec::Codec as _, server::Grpc, service::Routes};
 use tower::service_fn;
 
-use crate::{authority::Member, hub::Hub, limiter::Connection, pace::Pace, server::MAX_OPEN_CALL_BYTES};
+use crate::{
+    authority::Member,
+    hub::Hub,
+    limiter::{Connection, MAX_OPEN_CALL_BYTES},
+    pace::Pace,
+};
 
 struct LinkService {
     hub: Hub,
@@ -65,7 +68,7 @@ impl LinkService {
     }
 
     fn caller<T>(&self, request: &Request<T>) -> Result<Member, Status> {
-        let member = request.peer_certs().and_then(|chain| self.hub.authority().member(&chain));
+        let member = request.peer_certs().and_then(|chain| self.hub.replica.authority().member(&chain));
         member.ok_or_else(|| Status::unauthenticated("this call needs a cluster's certificate"))
     }
 
@@ -74,7 +77,7 @@ impl LinkService {
             && status.code() != tonic::Code::Unavailable
         {
             // Anyone can cause these, so they are counted, and logged only on request.
-            self.hub.metrics.refusals.get_or_create(&[("call", call)]).inc();
+            self.hub.replica.metrics.refusals.get_or_create(&[("call", call)]).inc();
             tracing::debug!(call, "refused an agent: {}", status.message());
         }
         result

@@ -20,14 +20,13 @@ use futures::{StreamExt, stream::BoxStream};
 use prost::Message;
 use tonic::{Status, Streaming};
 
-use super::{
-    frames::pieces,
-    outbox::{Letter, Outbox},
-};
+use super::frames::pieces;
 use crate::{
     authority::Member,
-    hub::{Hub, Term},
+    hub::Hub,
+    leader::Term,
     limiter::Connection,
+    outbox::{Letter, Outbox},
     pace::Pace,
 };
 
@@ -77,7 +76,7 @@ pub async fn open(
         controller_version: env!("CARGO_PKG_VERSION").into(),
         epoch,
         cluster: cluster.to_string(),
-        ca_bundle: hub.authority().bundle.clone(),
+        ca_bundle: hub.replica.authority().bundle.clone(),
     };
     let exempt = connection.exempt();
     tokio::spawn(async move {

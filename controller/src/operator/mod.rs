@@ -27,7 +27,7 @@ use tonic::{Request, Response, Status, service::Routes};
 use tower::ServiceExt;
 
 use self::access::{Caller, Checks, Right};
-use crate::{hub::Hub, leader::hub_secret, server::MAX_OPEN_CALL_BYTES};
+use crate::{hub::Hub, limiter::MAX_OPEN_CALL_BYTES, secrets::hub_secret};
 
 /// How long a right that was taken away may still be used.
 const WATCH_LIFETIME: Duration = Duration::from_mins(2);
@@ -50,7 +50,7 @@ pub(crate) fn mount(routes: Routes, hub: &Hub) -> Routes {
     let guarded = tower::service_fn(move |request: http::Request<_>| {
         let (hub, checks, (mut head, body)) = (hub.clone(), checks.clone(), request.into_parts());
         async move {
-            match checks.identify(hub.client(), &head).await {
+            match checks.identify(hub.replica.client(), &head).await {
                 Ok(caller) => head.extensions.insert(caller),
                 Err(refusal) => return Ok(refusal.into_http()),
             };
@@ -85,7 +85,7 @@ impl OperatorApi for Service {
         }
         let (hub, now) = (self.hub.clone(), Instant::now());
         let watcher = Watcher {
-            changes: hub.changes(),
+            changes: hub.replica.changes(),
             hub,
             caller,
             request,

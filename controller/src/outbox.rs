@@ -16,7 +16,7 @@ use tonic::Status;
 
 const MAX_PREVIEWS: usize = 16;
 
-pub(super) enum Letter {
+pub enum Letter {
     Assign(Box<Assignment>),
     Forget(WorkloadKey),
     Preview(u64, Box<Assignment>),
@@ -26,7 +26,7 @@ pub(super) enum Letter {
 pub struct Outbox {
     contents: Mutex<Contents>,
     filled: Notify,
-    pub(super) closed: CancellationToken,
+    pub closed: CancellationToken,
 }
 
 #[derive(Default)]
@@ -66,7 +66,7 @@ impl Outbox {
         }
     }
 
-    pub(super) fn previewed(&self, id: u64, preview: Preview) {
+    pub fn previewed(&self, id: u64, preview: Preview) {
         // Whoever asked may have stopped waiting.
         self.contents().awaited.remove(&id).map(|reply| reply.send(preview));
     }
@@ -79,7 +79,7 @@ impl Outbox {
         self.filled.notify_one();
     }
 
-    pub(super) async fn next(&self) -> Result<Letter, Status> {
+    pub async fn next(&self) -> Result<Letter, Status> {
         loop {
             if let Some(next) = self.take() {
                 return next;
