@@ -76,6 +76,18 @@ fn each_mistake_is_refused_with_its_field() {
     }
 }
 
+#[test]
+fn a_duration_is_read_only_as_the_schema_has_it() {
+    let refused =
+        "|0|5|h|-1s|+1s|1.5h|1h 30m| 1s|1s ago|1d|1H|1min|1us|PT1H|01:30:00|30m1h|1s1s|1ms1s|1hs|1h30|100000s";
+    for text in refused.split('|') {
+        assert!(text.parse::<Span>().is_err(), "{text:?}");
+    }
+    for (text, printed) in [("0h", "0s"), ("90m", "1h30m"), ("1500ms", "1s500ms"), ("048h", "48h")] {
+        assert_eq!(text.parse::<Span>().unwrap().to_string(), printed);
+    }
+}
+
 fn berlin(cron: &str) -> Schedule {
     let spec = json!({"windows": [{"cron": cron, "duration": "1h", "timeZone": "Europe/Berlin"}]});
     BudgetSpec::parse(&spec).unwrap().schedules().unwrap().remove(0)
@@ -131,6 +143,18 @@ fn full_workload() -> Value {
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+    #[test]
+    fn a_duration_is_the_sum_of_its_parts(numbers in prop::array::uniform4(prop::option::of("[0-9]{1,5}"))) {
+        let (mut text, mut millis) = (String::new(), 0);
+        for (number, (unit, scale)) in numbers.iter().zip([("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)]) {
+            if let Some(number) = number {
+                text += &format!("{number}{unit}");
+                millis += number.parse::<u128>().unwrap() * scale;
+            }
+        }
+        prop_assert_eq!(text.parse().ok().map(|Span(it)| it.as_millis()), (!text.is_empty()).then_some(millis));
+    }
 
     #[test]
     fn a_duration_that_parses_prints_as_itself(text in "([0-9]{0,4}(h|m|s|ms|é)?){0,4}") {

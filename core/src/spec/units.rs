@@ -2,11 +2,13 @@
 
 use std::{borrow::Cow, fmt, str::FromStr, time::Duration};
 
+use jiff::fmt::friendly::{Spacing, SpanParser, SpanPrinter};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-const UNITS: [(&str, u64); 4] = [("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+/// Of each number in a duration. It keeps every deadline within the times that can be written.
+const MOST_DIGITS: usize = 5;
 
 /// A duration such as `1h30m`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,35 +19,20 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (mut rest, mut millis) = (text, 0);
-        for (unit, scale) in UNITS {
-            let (number, tail) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
-            let (letters, tail) = tail.split_at(tail.bytes().take_while(u8::is_ascii_lowercase).count());
-            if let Some(number) = number.parse::<u64>().ok().filter(|_| letters == unit && number.len() <= 5) {
-                millis += number * scale;
-                rest = tail;
-            }
+        // jiff also reads signs, fractions, spaces and longer words, all of which the hub's schema refuses.
+        let mut numbers = text.split(['h', 'm', 's']);
+        let is_plain = numbers.all(|it| it.len() <= MOST_DIGITS && it.bytes().all(|byte| byte.is_ascii_digit()));
+        match SpanParser::new().parse_unsigned_duration(text) {
+            Ok(duration) if is_plain => Ok(Self(duration)),
+            Ok(_) | Err(_) => Err(format!("{text:?} is not a duration such as 30s, 10m or 1h30m")),
         }
-        if text.is_empty() || !rest.is_empty() {
-            return Err(format!("{text:?} is not a duration such as 30s, 10m or 1h30m"));
-        }
-        Ok(Self(Duration::from_millis(millis)))
     }
 }
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rest = self.0.as_millis();
-        if rest == 0 {
-            return f.write_str("0s");
-        }
-        for (unit, scale) in UNITS.map(|(unit, scale)| (unit, u128::from(scale))) {
-            if rest >= scale {
-                write!(f, "{}{unit}", rest / scale)?;
-                rest %= scale;
-            }
-        }
-        Ok(())
+        let whole_millis = Duration::from_secs(self.0.as_secs()) + Duration::from_millis(self.0.subsec_millis().into());
+        f.write_str(&SpanPrinter::new().spacing(Spacing::None).unsigned_duration_to_string(&whole_millis))
     }
 }
 
