@@ -1,4 +1,7 @@
-//! How Ballast's programs find a Kubernetes API server, and connect to it.
+//! How Ballast's programs find a Kubernetes API server, connect to it, and watch it.
+
+pub mod request;
+pub mod watch;
 
 use std::env;
 

@@ -1,10 +1,14 @@
 //! The requests that the agent makes, on objects of any kind. Nothing here retries.
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
+use ballast_client::request::{Error, Page};
 use ballast_core::{
     id::{ObjectId, Uid},
     lenient,
@@ -17,50 +21,35 @@ use ballast_core::{
     selector::Labels,
 };
 use futures::future::try_join_all;
-use http::Method;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json, value::RawValue};
+use http::{HeaderValue, header::ACCEPT};
+use kube::{
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::{Request, request::Error as BuildError},
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+pub use kube::api::PropagationPolicy as Propagation;
+
 use super::{
+    discovery::{Discovered, is_one_segment},
     pod_versions::{self, PodVersions},
     throttle::Throttle,
-    transport::{Call, JSON},
+    transport::{Built, Subject},
 };
 
 /// Each request in flight costs a connection.
 const CONCURRENT_REQUESTS: usize = 8;
-const PAGE: &str = "200";
-const POD_VERSIONS_PAGE: &str = "1000";
+const PAGE: u32 = 200;
+const POD_VERSIONS_PAGE: u32 = 1000;
 
 #[derive(Clone)]
 pub struct Api {
     pub client: kube::Client,
-    /// By API version and kind.
-    kinds: Arc<Mutex<HashMap<(String, String), Kind>>>,
-    requests: Arc<Semaphore>,
+    pub(super) discovered: Arc<Discovered>,
+    pub(super) requests: Arc<Semaphore>,
     pub(super) throttle: Arc<Throttle>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Kind {
-    prefix: String,
-    plural: String,
-    pub namespaced: bool,
-}
-
-impl Kind {
-    pub fn collection(&self, namespace: Option<&str>) -> String {
-        match namespace.filter(|_| self.namespaced) {
-            Some(namespace) => format!("{}/namespaces/{}/{}", self.prefix, segment(namespace), self.plural),
-            None => format!("{}/{}", self.prefix, self.plural),
-        }
-    }
-}
-
-/// Keeps a name from being read as more of a path.
-fn segment(name: &str) -> String {
-    form_urlencoded::byte_serialize(name.as_bytes()).collect::<String>().replace('.', "%2E")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,46 +59,25 @@ pub enum Write {
 }
 
 impl Write {
-    fn query(self) -> Option<(&'static str, &'static str)> {
-        (self == Self::DryRun).then_some(("dryRun", "All"))
+    fn post(self) -> PostParams {
+        PostParams { dry_run: self == Self::DryRun, field_manager: Some(labels::MANAGER.into()) }
     }
-}
 
-#[derive(Clone, Copy, Debug)]
-pub enum Propagation {
-    Orphan,
-    Foreground,
-    Background,
-}
-
-impl Propagation {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Orphan => "Orphan",
-            Self::Foreground => "Foreground",
-            Self::Background => "Background",
-        }
+    fn patch(self, manager: &str) -> PatchParams {
+        PatchParams { dry_run: self == Self::DryRun, field_manager: Some(manager.into()), ..PatchParams::default() }
     }
-}
 
-#[derive(Deserialize)]
-pub struct Page<T> {
-    pub metadata: PageMetadata,
-    pub items: Option<Vec<T>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PageMetadata {
-    pub resource_version: String,
-    pub r#continue: String,
+    fn delete(self, uid: &Uid, version: Option<&str>) -> DeleteParams {
+        let preconditions = Preconditions { uid: Some(uid.as_str().into()), resource_version: version.map(Into::into) };
+        DeleteParams { dry_run: self == Self::DryRun, preconditions: Some(preconditions), ..DeleteParams::default() }
+    }
 }
 
 impl Api {
     pub fn new(client: kube::Client) -> Self {
         Self {
             client,
-            kinds: Arc::default(),
+            discovered: Arc::default(),
             requests: Arc::new(Semaphore::new(CONCURRENT_REQUESTS)),
             throttle: Arc::default(),
         }
@@ -117,54 +85,6 @@ impl Api {
 
     pub fn namespace<'a>(&'a self, name: &'a str) -> Namespace<'a> {
         Namespace { api: self, name }
-    }
-
-    pub async fn send<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<T, ApiError> {
-        // A stop must not wait in line behind inspections, while what allowed it grows old.
-        let stops = call.method == Method::DELETE || call.path.ends_with("/eviction");
-        let _turn = if stops { None } else { Some(self.requests.acquire().await) };
-        call.send(self).await
-    }
-
-    /// Fails with `NotFound` if the server has no such kind.
-    pub async fn kind(&self, of: &ObjectId) -> Result<Kind, ApiError> {
-        #[derive(Deserialize)]
-        struct Discovered {
-            resources: Vec<Resource>,
-        }
-        #[derive(Deserialize)]
-        struct Resource {
-            name: String,
-            kind: String,
-            namespaced: bool,
-        }
-
-        let key = (of.api_version.clone(), of.kind.clone());
-        let known = || self.kinds.lock().expect("no holder panics").get(&key).cloned();
-        if let Some(kind) = known() {
-            return Ok(kind);
-        }
-        let prefix = match of.api_version.split_once('/') {
-            Some((group, version)) => format!("/apis/{}/{}", segment(group), segment(version)),
-            None => format!("/api/{}", segment(&of.api_version)),
-        };
-        let resources = match self.send::<Discovered>(Call::get(prefix.clone(), of.to_string())).await {
-            Ok(discovered) => discovered.resources,
-            Err(error) if error.code == 404 => Vec::new(),
-            Err(error) => return Err(error),
-        };
-        let kinds = resources.into_iter().filter(|it| !it.name.contains('/')).map(|it| {
-            let kind = Kind { prefix: prefix.clone(), plural: it.name, namespaced: it.namespaced };
-            ((of.api_version.clone(), it.kind), kind)
-        });
-        self.kinds.lock().expect("no holder panics").extend(kinds);
-        known().ok_or_else(|| ApiError {
-            object: of.to_string(),
-            code: 404,
-            reason: "NotFound".into(),
-            message: format!("the cluster has no kind {} in {}", of.kind, of.api_version),
-            causes: Vec::new(),
-        })
     }
 }
 
@@ -176,16 +96,21 @@ pub struct Namespace<'a> {
 }
 
 impl Namespace<'_> {
-    async fn collection(self, id: &ObjectId) -> Result<String, ApiError> {
-        Ok(self.api.kind(id).await?.collection(Some(self.name)))
-    }
-
-    async fn path(self, id: &ObjectId) -> Result<String, ApiError> {
-        Ok(format!("{}/{}", self.collection(id).await?, segment(&id.name)))
+    async fn collection(self, id: &ObjectId) -> Result<Request, ApiError> {
+        let resource = self.api.resource(id).await?;
+        if resource.namespaced && !is_one_segment(self.name) {
+            return Err(Subject::new(id).invalid(format_args!("{:?} is not the name of a namespace", self.name)));
+        }
+        Ok(resource.collection(Some(self.name)))
     }
 
     pub async fn get(self, id: &ObjectId) -> Result<Option<Value>, ApiError> {
-        absent_as_none(async { self.api.send(Call::get(self.path(id).await?, id.to_string())).await }.await)
+        let Some(collection) = absent_as_none(self.collection(id).await)? else { return Ok(None) };
+        match collection.get(&id.name, &GetParams::default()) {
+            // No object can have such a name.
+            Err(BuildError::Validation(_)) => Ok(None),
+            request => absent_as_none(self.api.send(request, &Subject::new(id)).await),
+        }
     }
 
     pub async fn list<T: DeserializeOwned>(
@@ -194,19 +119,17 @@ impl Namespace<'_> {
         kind: &str,
         selector: &str,
     ) -> Result<Vec<T>, ApiError> {
-        let path = self.collection(&ObjectId::new(api_version, kind, "")).await?;
-        let (mut items, mut next) = (Vec::new(), String::new());
+        let (collection, subject) = (self.collection(&ObjectId::new(api_version, kind, "")).await?, Subject::new(kind));
+        let (mut items, mut params) = (Vec::new(), ListParams::default().labels(selector).limit(PAGE));
         loop {
-            let query = [("labelSelector", selector), ("limit", PAGE), ("continue", &next)];
-            let call = || Call { query: &query, ..Call::get(path.clone(), kind.into()) };
-            let page: Page<Box<RawValue>> = self.api.send(call()).await?;
+            let page: Page = self.api.send(collection.list(&params), &subject).await?;
             for item in page.items.unwrap_or_default() {
-                items.push(lenient::from_str(item.get()).map_err(|error| call().unreadable(&error))?);
+                items.push(lenient::from_str(item.get()).map_err(|error| subject.error(Error::unreadable(error)))?);
             }
-            next = page.metadata.r#continue;
-            if next.is_empty() {
+            if page.metadata.r#continue.is_empty() {
                 return Ok(items);
             }
+            params.continue_token = Some(page.metadata.r#continue);
         }
     }
 
@@ -232,15 +155,17 @@ impl Namespace<'_> {
 
     /// Counts the same pods as [`Self::pods`] gives. None if a proxy on the way has answered in JSON.
     pub async fn pod_versions(self, labels: &Labels) -> Result<Option<PodVersions>, ApiError> {
-        let (path, selector) = (self.collection(&ObjectId::core("Pod", "")).await?, pod_selector(labels));
-        let (mut pod_versions, mut next) = (PodVersions::default(), String::new());
+        let collection = self.collection(&ObjectId::core("Pod", "")).await?;
+        let mut params = ListParams::default().labels(&pod_selector(labels)).limit(POD_VERSIONS_PAGE);
+        let mut pod_versions = PodVersions::default();
         loop {
-            let query = [("labelSelector", &*selector), ("limit", POD_VERSIONS_PAGE), ("continue", &next)];
-            let call = Call { query: &query, accept: pod_versions::ACCEPT, ..Call::get(path.clone(), "Pod".into()) };
-            let _turn = self.api.requests.acquire().await;
-            match pod_versions.add_page(&call.fetch(self.api).await?) {
+            let mut request = collection.list(&params);
+            if let Ok(request) = &mut request {
+                request.headers_mut().insert(ACCEPT, HeaderValue::from_static(pod_versions::ACCEPT));
+            }
+            match pod_versions.add_page(&self.api.fetch(request, &Subject::new("Pod")).await?) {
                 Some(token) if token.is_empty() => return Ok(Some(pod_versions)),
-                Some(token) => next = token,
+                Some(token) => params.continue_token = Some(token),
                 None => return Ok(None),
             }
         }
@@ -252,22 +177,19 @@ impl Namespace<'_> {
         Ok(SetWithPods { set: set.into(), pods })
     }
 
-    async fn write(self, call: Call<'_>, manager: &str, write: Write) -> Result<Value, ApiError> {
-        let mut query = [call.query, &[("fieldManager", manager), ("fieldValidation", "Strict")]].concat();
-        query.extend(write.query());
-        self.api.send(Call { query: &query, ..call }).await
+    async fn write(self, id: &ObjectId, body: &Value, request: Built) -> Result<Value, ApiError> {
+        self.api.send(with_query(request, [("fieldValidation", "Strict")]), &Subject::with_body(id, body)).await
     }
 
     pub async fn create(self, id: &ObjectId, object: &Value, write: Write) -> Result<Value, ApiError> {
-        let call = Call::get(self.collection(id).await?, id.to_string());
-        self.write(Call { method: Method::POST, body: Some((JSON, object)), ..call }, labels::MANAGER, write).await
+        let request = self.collection(id).await?.create(&write.post(), object.to_string().into());
+        self.write(id, object, request).await
     }
 
     /// Server-side apply. A `uid` and `resourceVersion` in the object are preconditions.
     pub async fn apply(self, id: &ObjectId, object: &Value, manager: &str, write: Write) -> Result<Value, ApiError> {
-        let call = Call::get(self.path(id).await?, id.to_string());
-        let body = Some(("application/apply-patch+yaml", object));
-        self.write(Call { method: Method::PATCH, query: &[("force", "true")], body, ..call }, manager, write).await
+        let request = self.collection(id).await?.patch(&id.name, &write.patch(manager).force(), &Patch::Apply(object));
+        self.write(id, object, request).await
     }
 
     /// An apply that conflicts if the object exists. After a plain create, no later apply could drop a field.
@@ -279,16 +201,15 @@ impl Namespace<'_> {
 
     /// A merge patch. A `uid` and `resourceVersion` in it are preconditions.
     pub async fn patch(self, id: &ObjectId, patch: &Value, write: Write) -> Result<Value, ApiError> {
-        let call = Call::get(self.path(id).await?, id.to_string());
-        let body = Some(("application/merge-patch+json", patch));
-        self.write(Call { method: Method::PATCH, body, ..call }, labels::KEEPER, write).await
+        let request = self.collection(id).await?.patch(&id.name, &write.patch(labels::KEEPER), &Patch::Merge(patch));
+        self.write(id, patch, request).await
     }
 
     /// A merge patch of the object's status.
     pub async fn patch_status(self, id: &ObjectId, patch: &Value) -> Result<Value, ApiError> {
-        let call = Call::get(format!("{}/status", self.path(id).await?), id.to_string());
-        let body = Some(("application/merge-patch+json", patch));
-        self.write(Call { method: Method::PATCH, body, ..call }, labels::KEEPER, Write::Real).await
+        let params = Write::Real.patch(labels::KEEPER);
+        let request = self.collection(id).await?.patch_subresource("status", &id.name, &params, &Patch::Merge(patch));
+        self.write(id, patch, request).await
     }
 
     /// Deletes this very object, and with a version only if it has not changed. One that is gone already is deleted.
@@ -299,27 +220,32 @@ impl Namespace<'_> {
         propagation: Propagation,
         write: Write,
     ) -> Result<(), ApiError> {
-        let mut options = delete_options(uid, write);
-        options.put("/propagationPolicy", propagation.as_str());
-        options.put("/preconditions/resourceVersion", version);
         // Some proxies drop the body of a delete, and audit logs show only the query. The server then goes by that.
-        let mut query = vec![("uid", uid.as_str()), ("propagationPolicy", propagation.as_str())];
-        query.extend(version.map(|version| ("resourceVersion", version)));
-        query.extend(write.query());
-        let call = Call::get(self.path(id).await?, id.to_string());
-        let call = Call { method: Method::DELETE, query: &query, body: Some((JSON, &options)), ..call };
-        absent_as_none(self.api.send::<Value>(call).await).map(drop)
+        let policy = match propagation {
+            Propagation::Orphan => "Orphan",
+            Propagation::Foreground => "Foreground",
+            Propagation::Background => "Background",
+        };
+        let mut query = vec![("uid", uid.as_str()), ("propagationPolicy", policy)];
+        if let Some(version) = version {
+            query.push(("resourceVersion", version));
+        }
+        if write == Write::DryRun {
+            query.push(("dryRun", "All"));
+        }
+        let params = DeleteParams { propagation_policy: Some(propagation), ..write.delete(uid, version) };
+        let request = with_query(self.collection(id).await?.delete(&id.name, &params), query);
+        absent_as_none(self.api.send::<Value>(request, &Subject::new(id)).await).map(drop)
     }
 
     pub async fn evict(self, pod: &Pod, write: Write) -> Result<(), ApiError> {
         let eviction = json!({
             "apiVersion": "policy/v1", "kind": "Eviction",
-            "metadata": {"name": pod.name}, "deleteOptions": delete_options(&pod.uid, write),
+            "metadata": {"name": pod.name}, "deleteOptions": write.delete(&pod.uid, None),
         });
-        let call = Call::get(format!("{}/eviction", self.path(&pod.id()).await?), pod.id().to_string());
-        let reply =
-            self.write(Call { method: Method::POST, body: Some((JSON, &eviction)), ..call }, labels::MANAGER, write);
-        absent_as_none(reply.await).map(drop)
+        let pods = self.collection(&pod.id()).await?;
+        let request = pods.create_subresource("eviction", &pod.name, &write.post(), eviction.to_string().into());
+        absent_as_none(self.write(&pod.id(), &eviction, request).await).map(drop)
     }
 
     /// Sets labels on this very pod. None takes one off.
@@ -343,9 +269,12 @@ pub fn label_selector(labels: &Labels, present: Option<&str>) -> String {
     terms.chain(present.map(String::from)).collect::<Vec<_>>().join(",")
 }
 
-fn delete_options(uid: &Uid, write: Write) -> Value {
-    let dry_run: &[&str] = if write == Write::DryRun { &["All"] } else { &[] };
-    json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}, "dryRun": dry_run})
+/// Adds what kube's parameters have no field for. It ends the path of every write with `?`.
+fn with_query<'a>(request: Built, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Built {
+    let mut request = request?;
+    let uri = form_urlencoded::Serializer::new(request.uri().to_string()).extend_pairs(pairs).finish();
+    *request.uri_mut() = uri.parse().map_err(|error| BuildError::BuildRequest(http::Error::from(error)))?;
+    Ok(request)
 }
 
 fn absent_as_none<T>(reply: Result<T, ApiError>) -> Result<Option<T>, ApiError> {

@@ -7,9 +7,9 @@ use std::{
         Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
 };
 
+use ballast_client::request::DEADLINE;
 use ballast_core::{
     id::{Digest, ObjectId, WorkloadKey},
     lenient,
@@ -22,6 +22,7 @@ use ballast_core::{
     outcome::WaitReason,
     selector::Labels,
 };
+use k8s_openapi::api::{apps, core};
 use serde_json::{Value, json};
 use tokio::{
     sync::{Notify, watch},
@@ -30,15 +31,15 @@ use tokio::{
 
 use super::{
     Api,
+    discovery::Resource,
     followed::Followed,
     interest::{Interest, Needed, kind_of},
-    transport::DEADLINE,
     watch::{Event, Header, Parse, Source},
 };
 
-/// With the watch's margin, a dead connection to the API server shows within 30 s.
-const VITAL_PERIOD: Duration = Duration::from_secs(20);
-const SUPPORTING_PERIOD: Duration = Duration::from_mins(5);
+/// In seconds. With the watch's margin, a dead connection to the API server shows within 30 s.
+const VITAL_PERIOD: u32 = 20;
+const SUPPORTING_PERIOD: u32 = 300;
 
 /// Wakes one target.
 #[derive(Default)]
@@ -134,14 +135,14 @@ impl Cache {
     /// Returns once the watches on sets, pods and claims are current.
     pub async fn start(self: &Arc<Self>) {
         for scope in &self.scopes {
-            let source = |kind, selector| Source {
-                kind,
+            let source = |resource, selector| Source {
+                resource,
                 namespace: scope.clone(),
                 selector,
                 metadata_only: false,
                 period: VITAL_PERIOD,
             };
-            let sets = source(ObjectId::stateful_set(""), labels::WORKLOAD);
+            let sets = source(Resource::built_in::<apps::v1::StatefulSet>(), labels::WORKLOAD);
             self.watch_vital(sets, Owned::parse, pending::<()>, |state, scope, event| {
                 track(&mut state.sets, &state.notifiers, scope, event);
             });
@@ -157,13 +158,18 @@ impl Cache {
                 let is_watched = move |namespace: &String| scope.as_ref().is_none_or(|scope| scope == namespace);
                 async move { lacking.wait_for(|namespaces| namespaces.iter().any(&is_watched)).await.is_ok() }
             };
-            self.watch_vital(source(ObjectId::core("Pod", ""), labels::POD_NAME), parse, outgrown, State::track_pods);
+            self.watch_vital(
+                source(Resource::built_in::<core::v1::Pod>(), labels::POD_NAME),
+                parse,
+                outgrown,
+                State::track_pods,
+            );
 
             // Those that a template makes have no label of Ballast's.
             let claims = Source {
                 metadata_only: true,
                 period: SUPPORTING_PERIOD,
-                ..source(ObjectId::core("PersistentVolumeClaim", ""), "")
+                ..source(Resource::built_in::<core::v1::PersistentVolumeClaim>(), "")
             };
             let cache = self.clone();
             let parse = move |header: &Header, _: &str| {
@@ -198,14 +204,14 @@ impl Cache {
     }
 
     /// Starts to watch the workloads' objects of this kind, if nothing does yet.
-    pub fn watch_kind(self: &Arc<Self>, of: &ObjectId, namespaced: bool) {
+    pub fn watch_kind(self: &Arc<Self>, of: &ObjectId, resource: &Resource) {
         if of.is_stateful_set() || self.state().kinds.contains_key(&kind_of(of)) {
             return;
         }
         let mut watches = JoinSet::new();
-        for scope in if namespaced { self.scopes.clone() } else { vec![None] } {
+        for scope in if resource.namespaced { self.scopes.clone() } else { vec![None] } {
             let source = Source {
-                kind: of.clone(),
+                resource: resource.clone(),
                 namespace: scope.clone(),
                 selector: labels::WORKLOAD,
                 metadata_only: true,

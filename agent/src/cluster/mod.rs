@@ -2,6 +2,7 @@
 
 mod api;
 mod cache;
+mod discovery;
 mod followed;
 mod interest;
 mod pod_versions;

@@ -8,10 +8,7 @@ use std::{
 };
 
 use ballast_core::member::interruption::ApiError;
-use http::{HeaderMap, Method, header::RETRY_AFTER};
-
-/// So that one mistaken answer cannot use up a step's deadline.
-const LONGEST: Duration = Duration::from_mins(1);
+use http::Method;
 
 /// By method and path, so that one workload's requests hold up no other's.
 #[derive(Default)]
@@ -25,10 +22,9 @@ impl Throttle {
     }
 
     /// A disruption budget's delay is a guess, and a watch shows sooner when there is room.
-    pub fn note(&self, method: &Method, path: &str, headers: &HeaderMap, error: &ApiError) {
-        let seconds = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        if let Some(seconds) = seconds.filter(|_| error.is_overloaded()) {
-            let until = Instant::now() + Duration::from_secs(seconds).min(LONGEST);
+    pub fn note(&self, method: &Method, path: &str, retry_after: Option<Duration>, error: &ApiError) {
+        if let Some(delay) = retry_after.filter(|_| error.is_overloaded()) {
+            let until = Instant::now() + delay;
             self.0.lock().expect("no holder panics").insert((method.clone(), path.into()), (until, error.clone()));
         }
     }
@@ -45,7 +41,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::cluster::{Api, transport::Call};
+    use crate::cluster::{Api, transport::Subject};
 
     /// A server that answers everything with 429, and counts the requests.
     fn refusing(body: String) -> (Api, Arc<AtomicUsize>) {
@@ -53,14 +49,15 @@ mod tests {
         let count = requests.clone();
         let server = tower::service_fn(move |_| {
             count.fetch_add(1, Ordering::Relaxed);
-            let reply = http::Response::builder().status(429).header(RETRY_AFTER, "1");
+            let reply = http::Response::builder().status(429).header(http::header::RETRY_AFTER, "1");
             std::future::ready(reply.body(kube::client::Body::from(body.clone().into_bytes())))
         });
         (Api::new(kube::Client::new(server, "default")), requests)
     }
 
     async fn ask(api: &Api, path: &str) -> Interruption {
-        api.send::<Value>(Call::get(path.into(), "Pod/db-0".into())).await.unwrap_err().into()
+        let request = kube::core::Request::new(path).list(&Default::default());
+        api.send::<Value>(request, &Subject::new("Pod/db-0")).await.unwrap_err().into()
     }
 
     #[tokio::test]

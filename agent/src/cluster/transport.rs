@@ -1,12 +1,13 @@
-//! One request and its reply, with a deadline, a span, and an error that the decisions can read.
+//! Sending one request: in its turn, with a span, and with an error that the decisions can read.
 
-use std::time::Duration;
+use std::fmt::Display;
 
+use ballast_client::request::{self, Error};
 use ballast_core::member::{
     interruption::{ApiCause, ApiError},
     malformed,
 };
-use http::{HeaderMap, Method, Request, header};
+use http::{HeaderValue, Method, Request, header::ACCEPT};
 use hyper::body::Bytes;
 use kube::core::Status;
 use serde::de::DeserializeOwned;
@@ -15,95 +16,85 @@ use tracing::{Instrument, Span, field::Empty};
 
 use super::Api;
 
-/// Longer than an admission webhook's default of 10 s, and short enough to notice a dead connection.
-pub const DEADLINE: Duration = Duration::from_secs(20);
+/// A request as kube builds it, unless it refuses to.
+pub type Built = Result<Request<Vec<u8>>, kube::core::request::Error>;
 
-pub const JSON: &str = "application/json";
-
-pub struct Call<'a> {
-    pub method: Method,
-    pub path: String,
-    pub query: &'a [(&'a str, &'a str)],
-    pub accept: &'a str,
-    pub body: Option<(&'a str, &'a Value)>,
-    /// What errors name, as `Kind/name`.
-    pub object: String,
+/// What a request is about, for its errors to name.
+pub struct Subject<'a> {
+    /// As `Kind/name`.
+    object: String,
+    body: Option<&'a Value>,
 }
 
-impl Call<'_> {
-    pub fn get(path: String, object: String) -> Self {
-        Self { method: Method::GET, path, query: &[], accept: JSON, body: None, object }
+impl Api {
+    pub(super) async fn send<T: DeserializeOwned>(&self, request: Built, subject: &Subject<'_>) -> Result<T, ApiError> {
+        request::parse(&self.fetch(request, subject).await?).map_err(|error| subject.error(error))
     }
 
-    pub fn request(&self) -> Result<Request<Vec<u8>>, kube::Error> {
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(self.query).finish();
-        let request = Request::builder().method(&self.method).uri(format!("{}?{query}", self.path));
-        let request = request.header(header::ACCEPT, self.accept);
-        match self.body {
-            Some((kind, body)) => request.header(header::CONTENT_TYPE, kind).body(body.to_string().into_bytes()),
-            None => request.body(Vec::new()),
-        }
-        .map_err(kube::Error::HttpError)
+    pub(super) async fn fetch(&self, request: Built, subject: &Subject<'_>) -> Result<Bytes, ApiError> {
+        let mut request = request.map_err(|error| subject.invalid(error))?;
+        request.headers_mut().entry(ACCEPT).or_insert(HeaderValue::from_static("application/json"));
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        // A stop must not wait in line behind inspections, while what allowed it grows old.
+        let stops = method == Method::DELETE || uri.path().ends_with("/eviction");
+        let _turn = if stops { None } else { Some(self.requests.acquire().await) };
+        let dry_run = uri.query().is_some_and(|query| query.contains("dryRun=All"));
+        self.exchange(&method, uri.path(), dry_run, subject, request::fetch(&self.client, request)).await
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, api: &Api) -> Result<T, ApiError> {
-        // Parsed here, since kube logs the text of a reply that it cannot parse, and that may be a Secret.
-        serde_json::from_slice(&self.fetch(api).await?).map_err(|error| self.unreadable(&error))
-    }
-
-    pub async fn fetch(&self, api: &Api) -> Result<Bytes, ApiError> {
-        api.throttle.admit(&self.method, &self.path)?;
+    /// Awaits `reply`, unless the server has asked not to be sent this again yet.
+    pub(super) async fn exchange<T>(
+        &self,
+        method: &Method,
+        path: &str,
+        dry_run: bool,
+        subject: &Subject<'_>,
+        reply: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, ApiError> {
+        self.throttle.admit(method, path)?;
         let span = if Span::current().is_none() {
             Span::none()
         } else {
-            let dry_run = self.query.iter().any(|(key, _)| *key == "dryRun");
-            tracing::debug_span!("api", method = %self.method, path = self.path, dry_run, code = Empty)
+            tracing::debug_span!("api", %method, path, dry_run, code = Empty)
         };
-        let mut headers = HeaderMap::new();
-        let reply = async {
-            let (head, body) = api.client.send(self.request()?.map(Into::into)).await?.into_parts();
-            let body = body.collect_bytes().await?;
-            if head.status.as_u16() < 400 {
-                return Ok(body);
-            }
-            headers = head.headers;
-            // A proxy answers in plain text, and so does a server that sheds load.
-            let plain = |_| Status::failure(String::from_utf8_lossy(&body).trim(), "");
-            Err(kube::Error::Api(
-                serde_json::from_slice(&body).unwrap_or_else(plain).with_code(head.status.as_u16()).boxed(),
-            ))
-        };
-        self.within_deadline(reply.instrument(span.clone())).await.inspect_err(|error| {
+        reply.instrument(span.clone()).await.map_err(|error| {
+            let retry_after = error.retry_after();
+            let error = subject.error(error);
             span.record("code", error.code);
-            api.throttle.note(&self.method, &self.path, &headers, error);
+            self.throttle.note(method, path, retry_after, &error);
+            error
         })
     }
+}
 
-    /// The error's own words may quote a Secret.
-    pub fn unreadable(&self, error: &serde_json::Error) -> ApiError {
-        self.unanswered(format!("unreadable reply ({:?})", error.classify()))
+impl<'a> Subject<'a> {
+    pub fn new(object: impl Display) -> Self {
+        Self { object: object.to_string(), body: None }
     }
 
-    pub async fn within_deadline<T>(&self, reply: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-        match tokio::time::timeout(DEADLINE, reply).await {
-            Ok(Ok(value)) => Ok(value),
-            Ok(Err(kube::Error::Api(status))) => Err(self.refused(*status)),
-            Ok(Err(error)) => Err(self.unanswered(format!("{:#}", anyhow::Error::from(error)))),
-            Err(_) => Err(self.unanswered(format!("the API server did not answer within {DEADLINE:?}"))),
+    pub fn with_body(object: impl Display, body: &'a Value) -> Self {
+        Self { body: Some(body), ..Self::new(object) }
+    }
+
+    /// For a request that is not sent, since the server could only refuse it.
+    pub fn invalid(&self, why: impl Display) -> ApiError {
+        self.refused(Status::failure(&why.to_string(), "BadRequest").with_code(400))
+    }
+
+    pub fn error(&self, error: Error) -> ApiError {
+        match error {
+            Error::Refused { status, .. } => self.refused(*status),
+            Error::Unanswered(message) => ApiError { object: self.object.clone(), message, ..ApiError::default() },
         }
-    }
-
-    pub fn unanswered(&self, message: String) -> ApiError {
-        ApiError { object: self.object.clone(), message, ..ApiError::default() }
     }
 
     fn refused(&self, status: Status) -> ApiError {
         // Webhooks and validation may quote what they refuse.
-        let values = self.body.filter(|(_, body)| body["kind"] == "Secret").and_then(|(_, it)| it["data"].as_object());
+        let values = self.body.filter(|body| body["kind"] == "Secret").and_then(|secret| secret["data"].as_object());
         let hide =
             |text: String| values.into_iter().flatten().filter_map(|(_, it)| it.as_str()).fold(text, without_value);
         let causes = status.details.into_iter().flat_map(|details| details.causes);
-        let malformed = self.body.and_then(|(_, body)| malformed::cause(&status.message, body));
+        let malformed = self.body.and_then(|body| malformed::cause(&status.message, body));
         ApiError {
             object: self.object.clone(),
             code: status.code,

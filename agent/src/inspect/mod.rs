@@ -231,17 +231,17 @@ async fn read(
     id: &ObjectId,
     is_manifest: bool,
 ) -> Result<Option<Value>, Interruption> {
-    let kind = agent.api.kind(id).await.map_err(|error| match id.group() {
+    let resource = agent.api.resource(id).await.map_err(|error| match id.group() {
         _ if !error.is_not_found() => error.into(),
         // A custom kind may be installed later. A built-in one is misspelt.
         group if group.contains('.') => WaitReason::DependencyMissing.because(error.message).on(id).with_backoff(),
         _ => FailureReason::InvalidSpec.because(error.message).on(id).at("kind").into(),
     })?;
     if is_manifest {
-        agent.limits.admit(id, kind.namespaced)?;
+        agent.limits.admit(id, resource.namespaced)?;
     }
     let live = namespace.get(id).await?;
-    agent.cache.watch_kind(id, kind.namespaced);
+    agent.cache.watch_kind(id, &resource);
     match live {
         Some(live) if live.is_terminating() && !id.is("batch", "Job") => Err(terminating(id)),
         live => Ok(live),

@@ -61,7 +61,7 @@ impl Inspector<'_> {
         replaces: bool,
         attempt: impl AsyncFnOnce(Namespace<'_>) -> Result<Value, ApiError>,
     ) -> Result<Option<Value>, Interruption> {
-        let elsewhere = !self.namespace_exists && self.agent.api.kind(id).await?.namespaced;
+        let elsewhere = !self.namespace_exists && self.agent.api.resource(id).await?.namespaced;
         match attempt(if elsewhere { self.agent.api.namespace(STAND_IN) } else { self.namespace }).await {
             Ok(stored) => Ok(Some(stored)),
             Err(error) if error.lacks_namespace() => {
