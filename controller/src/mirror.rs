@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, api::ListParams};
 
 use crate::{
-    leader::distributed_secrets,
+    secrets::distributed_secrets,
     watch::{Change, Follower, Place, Update, Watched, place},
 };
 

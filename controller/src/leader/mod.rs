@@ -36,7 +36,6 @@ use tokio::{
 use tracing::Span;
 
 pub use self::term::{NotLeading, Term};
-pub(crate) use crate::secrets::distributed_secrets;
 use crate::{
     ledger::Store,
     mirror::{Copies, Mirror},
