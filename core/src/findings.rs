@@ -9,6 +9,9 @@ use crate::{
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Findings {
+    /// Set by the agent as it asks for a permit.
+    #[serde(skip)]
+    pub basis: Basis,
     pub purpose: Purpose,
     /// Supporting objects, Secrets and Deployments that differ, in the order listed.
     pub objects: Vec<ObjectFinding>,
@@ -19,20 +22,21 @@ pub struct Findings {
     /// What the workload has in the cluster and no longer lists.
     pub dropped: Vec<Dropped>,
     /// Claims of Deployments, or of what is dropped, that the workload will stop using.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub abandoned_claims: Vec<String>,
     /// Claims that the last good revision used, that are gone, and that the change would make again.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lost_claims: Vec<String>,
     /// Of the UIDs of the claims that are at risk, so that no approval holds for a later claim of the same name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub claims_at_risk: Option<Digest>,
 }
 
+/// An agent's name for one set of findings. The hub reads nothing into it, and only copies it into the plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Basis(pub [u8; 16]);
+
 impl Findings {
-    /// Hub and agent both compute it, so a field that an agent may lack must be left out while it has its default.
-    pub fn digest(&self) -> Digest {
-        Digest::of_json(self)
+    /// Names them by their content, so that a plan still fits after an inspection that finds the same.
+    pub fn set_basis(&mut self) {
+        self.basis = Basis(Digest::of_json(self).0);
     }
 
     /// The first object that is not as the revision has it.
@@ -72,7 +76,6 @@ pub struct ObjectFinding {
     /// It must be taken over first.
     pub adopt: bool,
     /// It is written only once the pods have changed.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub late: bool,
 }
 
@@ -134,7 +137,6 @@ pub struct JobFinding {
     /// Whether it runs before the StatefulSets change, or after.
     pub before: bool,
     /// It is waited for after they change, but starts before.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub early: bool,
     pub weight: i32,
 }

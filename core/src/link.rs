@@ -21,7 +21,7 @@ use crate::{
     bundle::Bundle,
     findings::Findings,
     id::{Attempt, Digest, ObjectId, PermitId, Revision, Uid, WorkloadKey},
-    outcome::{Failure, Outcome, Wait},
+    outcome::{Failure, Outcome, Wait, WaitReason},
     plan::Plan,
     selector::Selector,
 };
@@ -59,6 +59,50 @@ pub enum Goal {
 pub struct Grant {
     pub permit: PermitId,
     pub plan: Option<Arc<Plan>>,
+}
+
+/// An assignment as it reaches an agent, which may be older than the hub.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Whole(Arc<Assignment>),
+    Withheld(Arc<Withheld>),
+}
+
+/// What is left of an assignment that needs a capability which its agent lacks. The agent begins nothing, pauses the
+/// change in hand, and declines the permit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Withheld {
+    pub workload: WorkloadKey,
+    pub attempt: Attempt,
+    /// Any plan in it has no steps.
+    pub grant: Option<Grant>,
+    pub needs: Vec<String>,
+}
+
+impl Delivery {
+    pub fn workload(&self) -> &WorkloadKey {
+        match self {
+            Self::Whole(assignment) => &assignment.workload,
+            Self::Withheld(withheld) => &withheld.workload,
+        }
+    }
+
+    pub fn grant(&self) -> Option<&Grant> {
+        match self {
+            Self::Whole(assignment) => assignment.grant.as_ref(),
+            Self::Withheld(withheld) => withheld.grant.as_ref(),
+        }
+    }
+}
+
+pub fn agent_lacks(needs: &[String]) -> Wait {
+    WaitReason::Unsupported.because(format!("this cluster's agent lacks {}; upgrade it", needs.join(", ")))
+}
+
+pub fn controller_lacks(needs: &[String]) -> Wait {
+    let needs = needs.join(", ");
+    WaitReason::Unsupported
+        .because(format!("the controller lacks {needs}, which this cluster's agent uses; upgrade it"))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

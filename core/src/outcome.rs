@@ -87,6 +87,8 @@ reasons! {
         RollbackFailed,
         /// The member's API server kept failing a step for `podTimeout`.
         ApiUnavailable,
+        /// The agent reports a failure for a reason that this controller does not know.
+        Unrecognized,
     }
 }
 
@@ -139,6 +141,8 @@ reasons! {
         Diverged,
         /// The agent's journal is damaged, or was lost in mid-change.
         JournalLost,
+        /// The change needs a capability that the cluster's agent, or the controller, lacks.
+        Unsupported,
     }
 }
 
@@ -146,7 +150,7 @@ impl WaitReason {
     /// Whether nothing that Ballast does can end it.
     pub fn depends_on_others(self) -> bool {
         use WaitReason::*;
-        let on_a_person = matches!(self, Approval | Paused | Held | ManualRestart | Overdue);
+        let on_a_person = matches!(self, Approval | Paused | Held | ManualRestart | Overdue | Unsupported);
         on_a_person || matches!(self, PeerUnready | DisruptionBudget | DependencyMissing)
     }
 }
@@ -210,4 +214,15 @@ pub enum Outcome {
     Done,
     Waiting(Wait),
     Failed(Failure, Aftermath),
+}
+
+impl Outcome {
+    /// Whether the hub holds other clusters back for it, so that no other reason may be given in its place.
+    pub fn holds_others_back(&self) -> bool {
+        match self {
+            Self::Done => false,
+            Self::Waiting(wait) => matches!(wait.reason, WaitReason::RollingBack | WaitReason::JournalLost),
+            Self::Failed(..) => true,
+        }
+    }
 }

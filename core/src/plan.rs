@@ -7,19 +7,21 @@ pub use planner::{plan, removes_early};
 pub use risks::{Risk, risks};
 
 use crate::{
-    findings::{Binding, Growth},
-    id::{Digest, ObjectId},
+    findings::{Basis, Binding, Growth},
+    id::ObjectId,
     selector::Labels,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    /// The digest of the findings that it answers. An agent whose findings have moved on declines it.
-    pub basis: Digest,
+    /// Of the findings that it answers. An agent whose findings have moved on declines it.
+    pub basis: Basis,
     /// One after the other.
     pub phases: Vec<Phase>,
     /// What it does to claims in use, in words. With any, it needs approval.
     pub risks: Vec<String>,
+    /// Capabilities that it needs and its agent lacks. With any, its phases were withheld and it cannot run.
+    pub needs: Vec<String>,
 }
 
 impl Plan {

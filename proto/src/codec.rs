@@ -1,4 +1,5 @@
-//! Protobuf, with a limit on what an agent's message may grow into. Two bytes on the wire can be hundreds in memory.
+//! tonic's protobuf codec, with small buffers and a limit on what an agent's message may grow into. prost has no such
+//! limit, and two bytes on the wire can be hundreds in memory, so the fields are counted before they are decoded.
 
 use std::any::TypeId;
 

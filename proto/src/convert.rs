@@ -1,7 +1,7 @@
 //! Conversions between core's types and the wire's. This file has the identifiers and what the others share.
 
 use ballast_core::{
-    findings::{Binding, Growth},
+    findings::{Basis, Binding, Growth},
     id::{Attempt, Digest, ObjectId, PermitId, Revision, WorkloadKey},
 };
 
@@ -28,6 +28,7 @@ macro_rules! same_variants {
 }
 
 pub(crate) mod assignment;
+mod findings;
 mod plan;
 mod policy;
 mod report;
@@ -44,6 +45,11 @@ pub enum DecodeError {
     Malformed(&'static str),
     #[error("the message refers to content {0}, which the receiver does not hold")]
     NotHeld(Digest),
+}
+
+/// Stands in `needs` for what a peer sent without asking, and so without naming it.
+fn unnamed(kind: &str) -> String {
+    format!("an unknown {kind}")
 }
 
 impl From<DecodeError> for tonic::Status {
@@ -75,6 +81,10 @@ fn try_all<W, T: TryFrom<W, Error = DecodeError>>(items: Vec<W>) -> Result<Vec<T
 
 fn digest(bytes: &[u8]) -> Result<Digest, DecodeError> {
     bytes.try_into().map(Digest).map_err(|_| DecodeError::Malformed("digest"))
+}
+
+fn basis(bytes: &[u8]) -> Result<Basis, DecodeError> {
+    bytes.try_into().map(Basis).map_err(|_| DecodeError::Malformed("basis"))
 }
 
 impl From<&WorkloadKey> for wire::WorkloadKey {

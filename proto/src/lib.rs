@@ -2,10 +2,12 @@
 //!
 //! - [`wire`]: the types generated from the `.proto` files. `From` turns core's types into them, and `TryFrom` back.
 //! - [`encode_assignment`] and [`decode_assignment`]: assignments, without the manifests that an agent already has.
+//! - [`Peer`]: what the other end can read. The head of `link.proto` says how to add a step, a field or a reason.
 //! - [`JoinToken`]: what an agent needs to reach the hub for the first time.
 //! - [`weigh`]: what a message takes in memory, which is limited before it is decoded.
 //! - [`dial`]: the one way to connect to the controller.
 
+mod capabilities;
 mod codec;
 mod convert;
 mod dial;
@@ -16,10 +18,11 @@ pub mod wire;
 
 use std::time::Duration;
 
-pub use codec::{Codec, MAX_WEIGHT, weigh};
+pub use capabilities::{Peer, agent_capabilities, hub_capabilities};
+pub use codec::{MAX_WEIGHT, weigh};
 pub use convert::{
     DecodeError,
-    assignment::{decode_assignment, encode_assignment, held_after_hello},
+    assignment::{Received, decode_assignment, encode_assignment, held_after_hello, receive_assignment},
 };
 pub use dial::{
     ClientIdentity, Connecting, DialError, KeyRequest, Network, Socket, Tcp, Trust, dial, dial_as, dial_over, new_key,
@@ -27,8 +30,8 @@ pub use dial::{
 };
 pub use token::{Fingerprint, JoinToken, TokenError};
 
-/// Peers whose versions differ say so, and do nothing.
-pub const PROTOCOL: u32 = 1;
+/// Peers whose versions differ say so, and do nothing. Additions need no new version: `link.proto` has the rules.
+pub const PROTOCOL: u32 = 2;
 
 /// The largest message, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

@@ -1,5 +1,6 @@
 mod dial;
 mod samples;
+mod skew;
 
 use std::sync::Arc;
 
@@ -141,14 +142,6 @@ fn a_changed_secret_value_arrives_though_the_digest_is_the_same() {
         assert!(message.encoded_len() < 300);
         assert_eq!(decode_assignment(message, Some(&old)), Ok(run(&new)));
     }
-}
-
-#[test]
-fn an_unknown_step_or_reason_is_refused() {
-    let step = ballast_core::plan::Step::try_from(wire::Step { kind: None });
-    assert_eq!(step, Err(DecodeError::Unknown("step")));
-    let cause = wire::Cause { reason: "Novel".into(), ..Default::default() };
-    assert_eq!(ballast_core::outcome::Wait::try_from(cause), Err(DecodeError::Unknown("reason")));
 }
 
 #[test]

@@ -36,6 +36,7 @@ mod rollbacks;
 mod rolling;
 mod services;
 mod shards;
+mod skew;
 mod stale;
 mod steering;
 mod traces;

@@ -12,7 +12,7 @@ use ballast_core::{
     outcome::{Outcome, WaitReason},
 };
 use ballast_proto::{
-    ClientIdentity, JoinToken, KeyRequest, PROTOCOL, Trust, decode_assignment, dial,
+    ClientIdentity, JoinToken, KeyRequest, PROTOCOL, Trust, agent_capabilities, decode_assignment, dial,
     wire::{self, FromAgent, FromHub, from_agent::Message as Up, from_hub::Message as Down, link_client::LinkClient},
 };
 use tokio::sync::mpsc;
@@ -57,6 +57,7 @@ impl Puppet {
                 protocol: PROTOCOL,
                 instance: "puppet".into(),
                 capacity: 10,
+                capabilities: agent_capabilities(),
                 bundles: memory.bundles.iter().map(|(workload, bundle)| (workload, bundle.digest()).into()).collect(),
                 ..Default::default()
             })
@@ -103,7 +104,12 @@ impl Session {
                     let findings = answer(&assignment, None).findings.unwrap_or_default();
                     let preview = Preview::Passed { findings, differences: Vec::new(), notes: Vec::new() };
                     self.up.send(
-                        Up::Previewed(wire::Previewed { id: request.id, preview: Some((&preview).into()) }).into(),
+                        Up::Previewed(wire::Previewed {
+                            id: request.id,
+                            preview: Some((&preview).into()),
+                            needs: Vec::new(),
+                        })
+                        .into(),
                     )?;
                 }
                 _ => {}

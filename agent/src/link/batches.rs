@@ -4,15 +4,15 @@ use ballast_core::{
     link::Report,
     outcome::{Aftermath, FailureReason, Outcome},
 };
-use ballast_proto::{MAX_REPORT_BYTES, wire};
+use ballast_proto::{MAX_REPORT_BYTES, Peer, wire};
 use prost::Message;
 
 /// The hub keeps no more.
 const MOST_NOTES: usize = 20;
 
-pub fn batches(reports: Vec<Report>) -> Vec<wire::Reports> {
+pub fn batches(reports: Vec<Report>, hub: &Peer) -> Vec<wire::Reports> {
     let (mut batches, mut room) = (Vec::<wire::Reports>::new(), 0);
-    for report in reports.into_iter().map(encode) {
+    for report in reports.into_iter().map(|report| encode(report, hub)) {
         let size = report.encoded_len();
         match batches.last_mut().filter(|_| size <= room) {
             Some(batch) => batch.reports.push(report),
@@ -26,15 +26,17 @@ pub fn batches(reports: Vec<Report>) -> Vec<wire::Reports> {
     batches
 }
 
-fn encode(mut report: Report) -> wire::Report {
+fn encode(mut report: Report, hub: &Peer) -> wire::Report {
     report.notes.truncate(MOST_NOTES);
-    let whole = wire::Report::from(&report);
+    let whole = hub.fit_report((&report).into());
     if whole.encoded_len() <= MAX_REPORT_BYTES {
         return whole;
     }
     let refusal =
         FailureReason::InvalidSpec.because("the change concerns too many objects and claims; make it in steps");
-    (&Report { outcome: Outcome::Failed(refusal, Aftermath::Untouched), findings: None, ..report }).into()
+    hub.fit_report(
+        (&Report { outcome: Outcome::Failed(refusal, Aftermath::Untouched), findings: None, ..report }).into(),
+    )
 }
 
 #[cfg(test)]
@@ -67,7 +69,7 @@ mod tests {
 
     #[test]
     fn large_reports_go_apart_and_one_that_is_too_large_becomes_a_refusal_that_keeps_its_hold() {
-        let sent = batches([1, 20_000, 20_000, 40_000].map(asking).into());
+        let sent = batches([1, 20_000, 20_000, 40_000].map(asking).into(), &Peer::default());
         assert_eq!(sent.iter().map(|batch| batch.reports.len()).collect::<Vec<_>>(), [2, 2]);
         let last = Report::try_from(sent[1].reports[1].clone()).unwrap();
         assert!(matches!(last.outcome, Outcome::Failed(_, Aftermath::Untouched)) && last.hold == Some(Hold::Degraded));

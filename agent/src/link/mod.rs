@@ -10,9 +10,9 @@ mod preview;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use ballast_core::{id::WorkloadKey, link::Assignment};
+use ballast_core::id::WorkloadKey;
 use ballast_proto::{
-    Network, PROTOCOL, decode_assignment,
+    Network, PROTOCOL, Peer, Received, agent_capabilities, receive_assignment,
     wire::{self, FromAgent, from_agent::Message as Up, from_hub::Message as Down},
 };
 use ballast_telemetry::Readiness;
@@ -70,6 +70,7 @@ async fn converse(agent: &Arc<Agent>, options: &Options, credentials: &mut Crede
         capacity: options.max_concurrent,
         epoch: credentials.epoch(),
         bundles,
+        capabilities: agent_capabilities(),
     };
     up.send(Up::Hello(hello).into()).await?;
     let opening = async {
@@ -85,50 +86,52 @@ async fn converse(agent: &Arc<Agent>, options: &Options, credentials: &mut Crede
     agent.metrics.connected.set(1);
     tracing::info!(cluster = welcome.cluster, epoch = welcome.epoch, "connected to the hub");
 
+    let hub = Peer::hub(&welcome);
+
     let listen = async {
         let mut previews = JoinSet::new();
         while let Some(message) = down.message().await.map_err(refusal)? {
             match message.message {
                 Some(Down::Assignment(message)) => {
-                    let assignment = decode(agent, message)?;
+                    let received = decode(agent, message)?;
                     ensure!(
-                        assignment.grant.as_ref().is_none_or(|it| it.permit.epoch <= welcome.epoch),
+                        received.delivery.grant().is_none_or(|it| it.permit.epoch <= welcome.epoch),
                         "a permit from a later epoch"
                     );
-                    Targets::assign(agent, assignment);
+                    Targets::assign(agent, received);
                 }
                 Some(Down::Forget(forget)) => agent.targets.forget(&WorkloadKey::try_from(forget)?),
                 Some(Down::PreviewRequest(request)) => {
-                    let assignment = decode(agent, request.assignment.context("a preview of nothing")?)?;
+                    let asked = decode(agent, request.assignment.context("a preview of nothing")?)?.delivery;
                     while previews.try_join_next().is_some() {}
                     if previews.len() < MOST_PREVIEWS {
-                        previews.spawn(preview::answer(agent.clone(), request.id, assignment, up.clone()));
+                        previews.spawn(preview::answer(agent.clone(), request.id, asked, hub.clone(), up.clone()));
                     }
                 }
-                // A newer hub may say things that this agent need not understand.
-                Some(Down::Welcome(_)) | None => {}
+                Some(Down::Welcome(_)) => bail!("the hub has sent a second welcome"),
+                None => tracing::warn!("passing over a kind of message that this agent does not know; upgrade it"),
             }
         }
         Ok(())
     };
     tokio::select! {
         ended = listen => ended,
-        ended = report(agent, &up) => ended,
+        ended = report(agent, &hub, &up) => ended,
         ended = credentials.keep_renewed(&agent.store, client) => ended,
     }
 }
 
-fn decode(agent: &Agent, message: wire::Assignment) -> Result<Assignment> {
+fn decode(agent: &Agent, message: wire::Assignment) -> Result<Received> {
     let held = agent.targets.bundle(&message.key()?);
-    Ok(decode_assignment(message, held.as_ref())?)
+    Ok(receive_assignment(message, held.as_ref())?)
 }
 
-async fn report(agent: &Agent, up: &mpsc::Sender<FromAgent>) -> Result<()> {
+async fn report(agent: &Agent, hub: &Peer, up: &mpsc::Sender<FromAgent>) -> Result<()> {
     agent.targets.resend_all();
     let mut synced = false;
     loop {
         let room = up.reserve().await?;
-        let mut batches = batches::batches(agent.targets.take_unsent(REPORTS_PER_MESSAGE)).into_iter();
+        let mut batches = batches::batches(agent.targets.take_unsent(REPORTS_PER_MESSAGE), hub).into_iter();
         if let Some(first) = batches.next() {
             room.send(Up::Reports(first).into());
             for batch in batches {

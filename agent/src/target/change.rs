@@ -13,7 +13,7 @@ use ballast_core::{
         overdue::Stopwatch,
     },
     outcome::{Failure, Wait, WaitReason},
-    plan::{Plan, plan},
+    plan::{Plan, Risk, plan},
 };
 use ballast_telemetry::trace;
 use jiff::{SignedDuration, Timestamp};
@@ -110,12 +110,12 @@ impl Target {
     async fn advance(&mut self, alarm: &mut Option<Timestamp>) -> Result<(), Interruption> {
         // An edit copies the journal, which most wake-ups have no need of.
         let followed = self.progress.followed.as_ref().filter(|_| self.progress.is_running());
-        if let Some(assignment) = self.assignment.as_ref().filter(|it| followed.is_none_or(|old| !Arc::ptr_eq(old, it)))
-        {
+        let news = self.assignment().filter(|it| followed.is_none_or(|old| !Arc::ptr_eq(old, it)));
+        if let Some(assignment) = news.cloned() {
             let policy = |journal: &Journal| journal.active().map(|change| change.policy.clone());
             let before = policy(&self.journal.value);
-            self.agent.store.edit(&mut self.journal, |journal| journal.update_from(assignment)).await?;
-            self.progress.followed = Some(assignment.clone());
+            self.agent.store.edit(&mut self.journal, |journal| journal.update_from(&assignment)).await?;
+            self.progress.followed = Some(assignment);
             if self.progress.is_running()
                 && before.zip(policy(&self.journal.value)).is_some_and(|(old, new)| !old.plans_like(&new))
             {
@@ -176,12 +176,12 @@ impl Target {
             }
         }
         let inspection = inspection?;
-        let plan = plan(&inspection.findings, &change.policy);
         let at_risk = inspection.at_risk.clone();
         if change.approved && change.purpose != Purpose::Repair {
             self.agent.store.edit(&mut self.journal, |journal| journal.approve(at_risk)).await?;
         } else if !change.approval.covers(&at_risk) {
-            return Err(WaitReason::Approval.because(plan.risks.join("; ")).until_change());
+            let risks: Vec<_> = at_risk.risks.iter().map(Risk::to_string).collect();
+            return Err(WaitReason::Approval.because(risks.join("; ")).until_change());
         }
 
         let mut sets = inspection.findings.sets.iter();
@@ -198,6 +198,7 @@ impl Target {
         if !change.is_rolling_back() {
             self.agent.store.edit(&mut self.journal, |journal| journal.note_sizes(&inspection.findings)).await?;
         }
+        let plan = plan(&inspection.findings, &change.policy);
         Ok(Run::new(plan.into(), inspection, self.progress.span(&self.journal.value)))
     }
 
@@ -214,7 +215,7 @@ impl Target {
         tracing::info!(workload = %self.workload, revision = settled.map(|attempt| attempt.revision.0), "settled");
         self.progress = Progress::default();
         self.inspecting.reset();
-        let assignment = self.assignment.as_ref().filter(|_| is_whole);
+        let assignment = self.assignment().filter(|_| is_whole);
         self.preflight = assignment.and_then(|it| Preflight::after_change(&self.journal.value, it, Timestamp::now()));
         Ok(())
     }
@@ -224,7 +225,9 @@ impl Target {
         self.agent.store.edit(&mut self.journal, |journal| journal.fail(failure.clone(), start)).await?;
         tracing::error!(workload = %self.workload, reason = %failure.reason, %failure, "the change failed");
         self.agent.metrics.failures.get_or_create(&[("reason", failure.reason.as_str())]).inc();
-        self.progress.span.iter().for_each(|span| trace::fail(span, failure.reason.as_str(), &failure.to_string()));
+        if let Some(span) = &self.progress.span {
+            trace::fail(span, failure.reason.as_str(), &failure.to_string());
+        }
         self.progress = Progress::default();
         Ok(())
     }

@@ -16,11 +16,10 @@ use std::{pin::pin, sync::Arc};
 
 use ballast_core::{
     id::{PermitId, WorkloadKey},
-    link::{Assignment, Goal},
+    link::{Assignment, Delivery, Goal},
     member::{
         interruption::Interruption,
         journal::{Journal, Start},
-        permit,
         reporter::{self, Reporter},
     },
     outcome::Wait,
@@ -37,7 +36,7 @@ struct Target {
     agent: Arc<Agent>,
     workload: WorkloadKey,
     notifier: Arc<Notifier>,
-    assignment: Option<Arc<Assignment>>,
+    delivery: Option<Delivery>,
     journal: Stored<Journal>,
     answered: Option<PermitId>,
     /// Its journal was lost, perhaps in mid-change.
@@ -70,7 +69,7 @@ impl Target {
             agent,
             workload,
             journal,
-            assignment: None,
+            delivery: None,
             journal_lost: false,
             left_down: Pacing::default(),
             preflight: None,
@@ -83,11 +82,23 @@ impl Target {
         }
     }
 
-    async fn live(mut self, mut assignments: watch::Receiver<Option<Arc<Assignment>>>) {
+    /// None too while it is withheld.
+    fn assignment(&self) -> Option<&Arc<Assignment>> {
+        match self.delivery.as_ref()? {
+            Delivery::Whole(assignment) => Some(assignment),
+            Delivery::Withheld(_) => None,
+        }
+    }
+
+    fn is_withheld(&self) -> bool {
+        matches!(self.delivery, Some(Delivery::Withheld(_)))
+    }
+
+    async fn live(mut self, mut assignments: watch::Receiver<Option<Delivery>>) {
         let agent = self.agent.clone();
         loop {
-            self.assignment = assignments.borrow_and_update().clone();
-            if !self.journal.is_saved() && self.assignment.is_none() && agent.targets.retire(&agent, &self.workload) {
+            self.delivery = assignments.borrow_and_update().clone();
+            if !self.journal.is_saved() && self.delivery.is_none() && agent.targets.retire(&agent, &self.workload) {
                 return;
             }
             let alarm = if agent.cache.is_current() {
@@ -122,9 +133,10 @@ impl Target {
 
     /// Gives the time at which to look again, if nothing happens before.
     async fn work(&mut self) -> Option<Timestamp> {
-        let leaving = self.assignment.as_ref().is_some_and(|assignment| assignment.goal == Goal::Orphan);
+        let leaving = self.assignment().is_some_and(|assignment| assignment.goal == Goal::Orphan);
         if leaving {
-            (self.progress, self.preflight) = (Progress::default(), None);
+            self.progress = Progress::default();
+            self.preflight = None;
         }
         if let Err(interruption) = run::clear_foreign_statuses(&self.agent, &self.workload).await
             && !leaving
@@ -143,13 +155,19 @@ impl Target {
         }
         let left_down = self.await_pods_left_down().await;
         let mut alarm = None;
-        if let Some(assignment) = self.assignment.clone() {
-            if !leaving {
-                alarm = self.prepare(&assignment).await;
+        match self.delivery.clone() {
+            Some(Delivery::Whole(assignment)) if !leaving => alarm = self.prepare(&assignment).await,
+            // What this agent cannot read may be a reason to stop.
+            Some(Delivery::Withheld(_)) => {
+                self.preflight = None;
+                if let Err(interruption) = self.agent.store.edit(&mut self.journal, Journal::pause).await {
+                    return self.pacing.after(&interruption);
+                }
             }
-            // A permit that was not taken just now is declined, or adds nothing to the hold that is reported.
-            self.answered = self.answered.max(permit::unanswered(&assignment, self.answered));
+            Some(Delivery::Whole(_)) | None => {}
         }
+        // A permit that was not taken just now is declined, or adds nothing to the hold that is reported.
+        self.answered = self.answered.max(self.delivery.as_ref().and_then(Delivery::grant).map(|grant| grant.permit));
         if self.needs_slot() {
             self.slot.take(&self.agent.slots);
         }
@@ -176,7 +194,8 @@ impl Target {
         }
         self.agent.track_inventory(&self.journal.value).await?;
         run::restore_traffic(&self.agent, &mut self.journal, |_| true).await?;
-        let onward = self.journal.value.active().is_some_and(|change| !change.paused) && !leaving;
+        let onward =
+            self.journal.value.active().is_some_and(|change| !change.paused) && !leaving && !self.is_withheld();
         run::finish_recreations(&self.agent, &mut self.journal, onward).await?;
         if leaving {
             return self.hand_back().await;
@@ -196,7 +215,7 @@ impl Target {
         let sight = |set: &str| self.agent.cache.running(&self.workload, set);
         let reporter = Reporter {
             journal: &self.journal.value,
-            assignment: self.assignment.as_deref(),
+            assignment: self.assignment().map(Arc::as_ref),
             answered: self.answered,
             journal_lost: self.journal_lost,
             parked: !self.slot.is_held(),
@@ -206,6 +225,10 @@ impl Target {
             sight: if self.agent.cache.is_current() { Some(&sight) } else { None },
             notes: &self.notes,
         };
-        self.agent.targets.publish(&self.agent.metrics, reporter.report());
+        let report = match &self.delivery {
+            Some(Delivery::Withheld(withheld)) => reporter::answering(withheld, reporter.report()),
+            Some(Delivery::Whole(_)) | None => reporter.report(),
+        };
+        self.agent.targets.publish(&self.agent.metrics, report);
     }
 }

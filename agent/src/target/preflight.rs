@@ -112,7 +112,11 @@ impl Target {
     /// Takes the permit if its plan still fits, by journalling the intent. Gives the preflight back otherwise.
     async fn answer(&mut self, assignment: &Assignment, mut preflight: Preflight) -> Option<Preflight> {
         let Verdict::Asking(findings, inspection) = &mut preflight.verdict else { return Some(preflight) };
-        let Some(plan) = permit::accept(assignment, findings) else { return Some(preflight) };
+        if let Some(wait) = permit::unsupported(assignment) {
+            preflight.verdict = Verdict::Stopped(wait.until_change());
+            return Some(preflight);
+        }
+        let Some(plan) = permit::accept(assignment, findings, &inspection.at_risk) else { return Some(preflight) };
         if !self.slot.take(&self.agent.slots) && self.journal.value.hold().is_none() {
             return Some(preflight);
         }
@@ -123,11 +127,14 @@ impl Target {
         next.begin(assignment, inspection.bundle.clone(), &inspection.findings, &inspection.found, start);
         next.approve(inspection.at_risk.clone());
         if let Err(interruption) = self.agent.store.save(&mut self.journal, next).await {
-            (preflight.due, preflight.verdict) = (self.inspecting.after(&interruption), Verdict::Stopped(interruption));
+            preflight.due = self.inspecting.after(&interruption);
+            preflight.verdict = Verdict::Stopped(interruption);
             return Some(preflight);
         }
         tracing::info!(workload = %self.workload, revision = assignment.attempt.revision.0, purpose = ?inspection.findings.purpose, "began a change");
-        self.repairs.extend((inspection.findings.purpose == Purpose::Repair).then_some(began));
+        if inspection.findings.purpose == Purpose::Repair {
+            self.repairs.push(began);
+        }
         self.journal_lost = false;
         self.begin(plan, std::mem::take(inspection));
         None

@@ -8,10 +8,11 @@ use std::{
 use ballast_core::{
     bundle::Bundle,
     id::WorkloadKey,
-    link::{Assignment, Goal, Report},
+    link::{Delivery, Report},
     member::journal::Journal,
     outcome::Outcome,
 };
+use ballast_proto::Received;
 use tokio::sync::{Notify, watch};
 
 use super::Target;
@@ -32,7 +33,7 @@ struct State {
 }
 
 struct Inbox {
-    assignment: watch::Sender<Option<Arc<Assignment>>>,
+    assignment: watch::Sender<Option<Delivery>>,
     /// What the hub need not send again.
     bundle: Option<Arc<Bundle>>,
 }
@@ -51,15 +52,15 @@ impl Targets {
         agent.targets.state().inboxes.insert(target.workload.clone(), Inbox { bundle, ..spawn(target) });
     }
 
-    pub fn assign(agent: &Arc<Agent>, assignment: Assignment) {
+    pub fn assign(agent: &Arc<Agent>, Received { delivery, bundle }: Received) {
         let mut state = agent.targets.state();
-        let inbox = state.inboxes.entry(assignment.workload.clone()).or_insert_with_key(|workload| {
+        let inbox = state.inboxes.entry(delivery.workload().clone()).or_insert_with_key(|workload| {
             spawn(Target::new(agent.clone(), Stored::unsaved(Journal::new(workload.clone()))))
         });
-        if let Goal::Run(bundle) = &assignment.goal {
-            inbox.bundle = Some(bundle.clone());
+        if bundle.is_some() {
+            inbox.bundle = bundle;
         }
-        inbox.assignment.send_replace(Some(assignment.into()));
+        inbox.assignment.send_replace(Some(delivery));
     }
 
     /// The hub wants nothing of this workload any more. What is in the cluster stays.

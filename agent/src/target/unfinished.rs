@@ -16,13 +16,13 @@ impl Target {
     pub(super) async fn notice_loss(&mut self) -> Result<(), Interruption> {
         let cache = &self.agent.cache;
         let sets = if self.journal.value.is_blank() { cache.sets_of(&self.workload) } else { Vec::new() };
-        let Some(assignment) = self.assignment.as_ref().filter(|_| !sets.is_empty()) else {
+        let Some(delivery) = self.delivery.as_ref().filter(|_| !sets.is_empty()) else {
             self.journal_lost = false;
             return Ok(());
         };
         cache.track_sets(&self.workload.namespace, sets.iter().map(|id| id.name.as_str())).await?;
         let running = sets.iter().filter_map(|id| cache.running(&self.workload, &id.name));
-        self.journal_lost |= permit::was_in_mid_change(assignment, running);
+        self.journal_lost |= permit::was_in_mid_change(delivery.grant(), running);
         Ok(())
     }
 
@@ -65,11 +65,10 @@ impl Target {
             return Err(WaitReason::PeerUnready.because("a pod is not Ready").with_backoff());
         }
         self.left_down.reset();
-        match self.assignment.as_ref().map(|assignment| &assignment.goal) {
-            Some(Goal::Run(_) | Goal::Delete) => {
-                self.agent.store.edit(&mut self.journal, |it| it.left_down = None).await
-            }
-            Some(Goal::Orphan) | None => self.remove_journal().await,
+        if self.is_withheld() || self.assignment().is_some_and(|assignment| assignment.goal != Goal::Orphan) {
+            self.agent.store.edit(&mut self.journal, |it| it.left_down = None).await
+        } else {
+            self.remove_journal().await
         }
     }
 

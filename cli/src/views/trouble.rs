@@ -78,6 +78,7 @@ pub fn advice(workload: &Workload, target: &Target) -> Vec<Advice> {
     if let Ok(reason) = target.reason.parse() {
         use FailureReason::*;
         return match reason {
+            Unrecognized => vec![tell("Upgrade the controller, which is older than this agent.")],
             InvalidSpec | UnsafeChange => vec![tell("Correct the workload and apply it again.")],
             AdmissionDenied | Forbidden | QuotaExceeded | VolumeNotExpandable => {
                 vec![tell("Change the workload, or what refuses it in the cluster. A refusal clears itself.")]
@@ -118,6 +119,7 @@ pub fn advice(workload: &Workload, target: &Target) -> Vec<Advice> {
         }
         Ok(JournalLost) if target.object.is_empty() => run("To go on with this revision", "retry", &cluster),
         Ok(JournalLost) => tell("Delete that Secret in the member. Its pods run on."),
+        Ok(Unsupported) => tell("It goes on by itself after that upgrade."),
         Ok(Preflight | Permit | Stage | Halted | Progressing | Settling | RollingBack) | Err(_) => return Vec::new(),
     };
     vec![one]

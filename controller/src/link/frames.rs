@@ -37,12 +37,14 @@ pub fn pieces(message: &FromHub, manifests: &[Arc<Manifest>]) -> Vec<Bytes> {
             rest = &rest[at + manifest.json().len()..];
         }
     }
-    pieces.extend((!rest.is_empty()).then(|| Bytes::copy_from_slice(rest)));
+    if !rest.is_empty() {
+        pieces.push(Bytes::copy_from_slice(rest));
+    }
     pieces
 }
 
 /// The first error ends the call.
-pub fn response(messages: impl Stream<Item = Result<Vec<Bytes>, Status>> + Send + 'static) -> http::Response<Body> {
+pub fn body(messages: impl Stream<Item = Result<Vec<Bytes>, Status>> + Send + 'static) -> Body {
     let frames = messages.flat_map(|message| {
         let frames = match message {
             Ok(pieces) => pieces.into_iter().map(Frame::data).collect(),
@@ -50,9 +52,7 @@ pub fn response(messages: impl Stream<Item = Result<Vec<Bytes>, Status>> + Send 
         };
         stream::iter(frames).map(Ok::<_, Infallible>)
     });
-    let mut response = http::Response::new(Body::new(StreamBody::new(frames)));
-    response.headers_mut().insert(http::header::CONTENT_TYPE, tonic::metadata::GRPC_CONTENT_TYPE);
-    response
+    Body::new(StreamBody::new(frames))
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
 //! The service that agents dial.
 //!
 //! - `enrol` gives out certificates.
-//! - `stream` is the life of one cluster's stream, and `frames` how a message goes down it.
+//! - `stream` is the life of one cluster's stream, `downlink` what goes down it, and `frames` how that is sent.
 
+mod downlink;
 mod enrol;
 mod frames;
 mod stream;
@@ -10,12 +11,16 @@ mod stream;
 use std::sync::{Arc, Mutex};
 
 use ballast_proto::{
-    Codec, MAX_MESSAGE_BYTES,
-    wire::{self, link_server::SERVICE_NAME},
+    MAX_MESSAGE_BYTES,
+    wire::{
+        self,
+        link_server::{Link, LinkServer, SERVICE_NAME},
+    },
 };
-use tonic::{Request, Response, Status, Streaming, body::Body, codec::Codec as _, server::Grpc, service::Routes};
-use tower::service_fn;
+use tonic::{Request, Response, Status, Streaming, body::Body, service::Routes};
+use tower::ServiceExt;
 
+use self::downlink::Downlink;
 use crate::{
     authority::Member,
     hub::Hub,
@@ -31,23 +36,24 @@ struct LinkService {
 
 pub fn mount(routes: Routes, hub: &Hub) -> Routes {
     let link = Arc::new(LinkService { hub: hub.clone(), strangers: Mutex::new(Pace::new(10, 20)) });
-    let service = service_fn(move |request: http::Request<_>| {
-        let link = link.clone();
-        async move { Ok(link.call(request.map(Body::new)).await) }
-    });
-    routes.into_axum_router().route_service(&format!("/{SERVICE_NAME}/{{method}}"), service).into()
+    let open_calls = LinkServer::from_arc(link.clone()).max_decoding_message_size(MAX_OPEN_CALL_BYTES);
+    let streams = LinkServer::from_arc(link).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let streams = ServiceExt::<http::Request<Body>>::map_response(streams, with_downlink);
+    let streams = streams.map_request(|request: http::Request<_>| request.map(Body::new));
+    routes.add_service(open_calls).into_axum_router().route_service(&format!("/{SERVICE_NAME}/Sync"), streams).into()
 }
 
-impl LinkService {
-    /// In place of the generated server, since the calls differ in what they may read and in how they answer.
-    async fn call(&self, request: http::Request<Body>) -> http::Response<Body> {
-        match request.uri().path().rsplit('/').next() {
-            Some("Join") => small().unary(service_fn(|request| self.join(request)), request).await,
-            Some("Renew") => small().unary(service_fn(|request| self.renew(request)), request).await,
-            Some("Sync") => self.counted("sync", self.sync(request).await).unwrap_or_else(Status::into_http),
-            _ => Status::unimplemented("the link has no such call").into_http(),
-        }
+/// Puts a stream's messages in place of the empty body that tonic made. `frames` says why.
+fn with_downlink(mut response: http::Response<Body>) -> http::Response<Body> {
+    if let Some(downlink) = response.extensions_mut().remove::<Downlink>() {
+        *response.body_mut() = downlink.into_body();
     }
+    response
+}
+
+#[tonic::async_trait]
+impl Link for LinkService {
+    type SyncStream = futures::stream::Empty<Result<wire::FromHub, Status>>;
 
     async fn join(&self, request: Request<wire::JoinRequest>) -> Result<Response<wire::Identity>, Status> {
         self.counted("join", self.admit(request.into_inner()).await).map(Response::new)
@@ -58,15 +64,19 @@ impl LinkService {
         self.counted("renew", reissued.await).map(Response::new)
     }
 
-    async fn sync(&self, request: http::Request<Body>) -> Result<http::Response<Body>, Status> {
-        let request = Request::from_http(request);
-        let member = self.caller(&request)?;
-        let connection = request.extensions().get::<Arc<Connection>>().expect("the server adds it").clone();
-        let decoder = Codec::<wire::FromHub, wire::FromAgent>::default().decoder();
-        let incoming = Streaming::new_request(decoder, request.into_inner(), None, Some(MAX_MESSAGE_BYTES));
-        stream::open(&self.hub, member, connection, incoming.into()).await.map(frames::response)
+    async fn sync(&self, request: Request<Streaming<wire::FromAgent>>) -> Result<Response<Self::SyncStream>, Status> {
+        let opened = async {
+            let member = self.caller(&request)?;
+            let connection = request.extensions().get::<Arc<Connection>>().expect("the server adds it").clone();
+            stream::open(&self.hub, member, connection, request.into_inner().into()).await
+        };
+        let mut response = Response::new(futures::stream::empty());
+        response.extensions_mut().insert(self.counted("sync", opened.await)?);
+        Ok(response)
     }
+}
 
+impl LinkService {
     fn caller<T>(&self, request: &Request<T>) -> Result<Member, Status> {
         let member = request.peer_certs().and_then(|chain| self.hub.replica.authority().member(&chain));
         member.ok_or_else(|| Status::unauthenticated("this call needs a cluster's certificate"))
@@ -82,8 +92,4 @@ impl LinkService {
         }
         result
     }
-}
-
-fn small<In: prost::Message + Default + 'static>() -> Grpc<Codec<wire::Identity, In>> {
-    Grpc::new(Codec::default()).max_decoding_message_size(MAX_OPEN_CALL_BYTES)
 }

@@ -3,32 +3,29 @@
 //! The agent is not trusted. It speaks only for the cluster that its certificate names; it has one message with the
 //! leader at a time; and when it sends too much it is read more slowly, which holds up nobody else.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use ballast_core::{
-    bundle::Bundle,
-    id::{ClusterName, Digest, WorkloadKey},
-    link::{Goal, Report},
+    id::{ClusterName, WorkloadKey},
+    link::Report,
     outcome::{Cause, Outcome},
 };
 use ballast_proto::{
-    MAX_REPORT_BYTES, MAX_WEIGHT, PROTOCOL, encode_assignment, held_after_hello, weigh,
-    wire::{self, FromAgent, from_agent::Message as Up, from_hub::Message as Down},
+    MAX_REPORT_BYTES, MAX_WEIGHT, PROTOCOL, hub_capabilities, weigh,
+    wire::{self, FromAgent, from_agent::Message as Up},
 };
-use bytes::Bytes;
-use futures::{StreamExt, stream::BoxStream};
 use prost::Message;
 use tonic::{Status, Streaming};
 
-use super::frames::pieces;
-use crate::{
-    authority::Member,
-    hub::Hub,
-    leader::Term,
-    limiter::Connection,
-    outbox::{Letter, Outbox},
-    pace::Pace,
-};
+use super::downlink::{Downlink, Encoder};
+use crate::{authority::Member, hub::Hub, leader::Term, limiter::Connection, outbox::Outbox, pace::Pace};
 
 const HELLO_DEADLINE: Duration = Duration::from_secs(10);
 const REPORTS_PER_SECOND: u32 = 500;
@@ -36,7 +33,6 @@ const REPORT_BURST: u32 = 5000;
 const MAX_REPORTS_PER_MESSAGE: usize = 1000;
 /// Nearly every report weighs less, and is not kept count of.
 const LIGHT_REPORT: usize = 8 << 10;
-const MAX_HELD_BUNDLES: usize = 10_000;
 const MAX_NOTES: usize = 20;
 
 pub async fn open(
@@ -44,7 +40,7 @@ pub async fn open(
     member: Member,
     connection: Arc<Connection>,
     mut incoming: Box<Streaming<FromAgent>>,
-) -> Result<BoxStream<'static, Result<Vec<Bytes>, Status>>, Status> {
+) -> Result<Downlink, Status> {
     let (term, asked) = (hub.term()?, member.clone());
     term.ask(move |leader| leader.admit(&asked)).await??;
     let first = tokio::time::timeout(HELLO_DEADLINE, incoming.message()).await;
@@ -62,13 +58,16 @@ pub async fn open(
         tracing::warn!(cluster = %member.cluster, "{why}");
         return Err(Status::failed_precondition(why));
     }
-    let named = std::mem::take(&mut hello.bundles).into_iter().take(MAX_HELD_BUNDLES).map(TryInto::try_into);
-    let mut held = Held { named: named.collect::<Result<_, _>>()?, sent: HashMap::new() };
-    held.named.retain(|workload, _| workload.name.len().max(workload.namespace.len()) <= 63);
+    let encoder = Encoder::new(&mut hello)?;
 
     let (cluster, outbox) = (member.cluster.clone(), Arc::new(Outbox::default()));
     // Made first, so that the session ends even if this call is dropped while the leader is opening it.
-    let session = Session { term: term.clone(), cluster: cluster.clone(), outbox: outbox.clone() };
+    let session = Session {
+        term: term.clone(),
+        cluster: cluster.clone(),
+        outbox: outbox.clone(),
+        has_sent_unknown: false.into(),
+    };
     let given = outbox.clone();
     let epoch = term.ask(move |leader| leader.connect(&member, hello, given)).await??;
     let welcome = wire::Welcome {
@@ -77,25 +76,25 @@ pub async fn open(
         epoch,
         cluster: cluster.to_string(),
         ca_bundle: hub.replica.authority().bundle.clone(),
+        capabilities: hub_capabilities(),
     };
     let exempt = connection.exempt();
     tokio::spawn(async move {
         let _exemption = exempt;
         let ended = session.outbox.closed.run_until_cancelled(session.listen(&mut incoming)).await;
-        ended.and_then(Result::err).into_iter().for_each(|why| session.outbox.close(why));
+        if let Some(Err(why)) = ended {
+            session.outbox.close(why);
+        }
     });
-
-    let letters = futures::stream::unfold((outbox, held), |(outbox, mut held)| async move {
-        let message = outbox.next().await.map(|letter| held.frame(letter));
-        Some((message, (outbox, held)))
-    });
-    Ok(futures::stream::iter([Ok(pieces(&Down::Welcome(welcome).into(), &[]))]).chain(letters).boxed())
+    Ok(Downlink { welcome, outbox, encoder })
 }
 
 struct Session {
     term: Term,
     cluster: ClusterName,
     outbox: Arc<Outbox>,
+    /// A kind of message, which is logged only once.
+    has_sent_unknown: AtomicBool,
 }
 
 impl Drop for Session {
@@ -133,8 +132,12 @@ impl Session {
                 (Vec::new(), false)
             }
             Some(Up::Hello(_)) => return Err(Status::invalid_argument("a stream has only one Hello")),
-            // A newer agent may say things that this controller need not understand.
-            None => (Vec::new(), false),
+            None => {
+                if !self.has_sent_unknown.swap(true, Ordering::Relaxed) {
+                    tracing::warn!(cluster = %self.cluster, "passing over an unknown kind of message; upgrade the controller");
+                }
+                (Vec::new(), false)
+            }
         };
         pace.spend((reports.len().max(1) + weight / LIGHT_REPORT).try_into().unwrap_or(u32::MAX));
         Ok((reports, synced))
@@ -176,7 +179,9 @@ fn read(reports: Vec<wire::Report>, load: &mut Load) -> Result<Vec<Report>, Stat
             Outcome::Waiting(wait) => clip_cause(wait),
             Outcome::Failed(failure, _) => clip_cause(failure),
         }
-        report.findings.iter_mut().filter_map(Arc::get_mut).for_each(|findings| findings.sets.shrink_to_fit());
+        if let Some(findings) = report.findings.as_mut().and_then(Arc::get_mut) {
+            findings.sets.shrink_to_fit();
+        }
         report.notes.truncate(MAX_NOTES);
         report.notes.shrink_to_fit();
         report.notes.iter_mut().for_each(|note| clip(note, 1024));
@@ -194,44 +199,4 @@ fn clip_cause<Reason>(cause: &mut Cause<Reason>) {
 fn clip(text: &mut String, bytes: usize) {
     text.truncate(text.floor_char_boundary(bytes));
     text.shrink_to_fit();
-}
-
-/// The bundles that the agent has, whose manifests need not be sent again.
-struct Held {
-    named: HashMap<WorkloadKey, Digest>,
-    sent: HashMap<WorkloadKey, Arc<Bundle>>,
-}
-
-impl Held {
-    fn frame(&mut self, letter: Letter) -> Vec<Bytes> {
-        let goal = match &letter {
-            Letter::Assign(assignment) | Letter::Preview(_, assignment) => Some(assignment.goal.clone()),
-            Letter::Forget(_) => None,
-        };
-        let manifests = if let Some(Goal::Run(bundle)) = &goal { &bundle.manifests[..] } else { &[] };
-        pieces(&self.encode(letter).into(), manifests)
-    }
-
-    fn encode(&mut self, letter: Letter) -> Down {
-        match letter {
-            Letter::Assign(assignment) => {
-                let (named, sent) = (self.named.remove(&assignment.workload), self.sent.remove(&assignment.workload));
-                let Goal::Run(bundle) = &assignment.goal else {
-                    return Down::Assignment(encode_assignment(&assignment, None));
-                };
-                let held = sent.or_else(|| held_after_hello(bundle, named?));
-                self.sent.insert(assignment.workload.clone(), bundle.clone());
-                Down::Assignment(encode_assignment(&assignment, held.as_deref()))
-            }
-            Letter::Forget(workload) => {
-                self.named.remove(&workload);
-                self.sent.remove(&workload);
-                Down::Forget((&workload).into())
-            }
-            Letter::Preview(id, assignment) => Down::PreviewRequest(wire::PreviewRequest {
-                id,
-                assignment: Some(encode_assignment(&assignment, None)),
-            }),
-        }
-    }
 }

@@ -15,7 +15,7 @@ use ballast_core::{
 };
 use ballast_lab::{Lab, eventually, free_port};
 use ballast_proto::{
-    ClientIdentity, JoinToken, KeyRequest, PROTOCOL, Trust, decode_assignment, dial,
+    ClientIdentity, JoinToken, KeyRequest, PROTOCOL, Trust, agent_capabilities, decode_assignment, dial,
     wire::{self, FromAgent, FromHub, from_agent::Message as Up, from_hub::Message as Down, link_client::LinkClient},
 };
 use ballast_resources::{FleetWorkload, join};
@@ -149,7 +149,13 @@ pub async fn redeem(replica: &Replica, token: &JoinToken, key: &KeyRequest) -> R
 }
 
 pub fn hello(instance: &str) -> wire::Hello {
-    wire::Hello { protocol: PROTOCOL, instance: instance.into(), capacity: 10, ..Default::default() }
+    wire::Hello {
+        protocol: PROTOCOL,
+        instance: instance.into(),
+        capacity: 10,
+        capabilities: agent_capabilities(),
+        ..Default::default()
+    }
 }
 
 impl Credentials {
@@ -161,8 +167,12 @@ impl Credentials {
 
     /// Connects, says what it knows, and syncs.
     pub async fn connect(&self, replica: &Replica, known: &[Report]) -> Agent {
+        self.connect_with(replica, hello("one"), known).await
+    }
+
+    pub async fn connect_with(&self, replica: &Replica, hello: wire::Hello, known: &[Report]) -> Agent {
         let open = || async {
-            match async { Agent::open(self.dial(replica).await?, hello("one")).await }.await {
+            match async { Agent::open(self.dial(replica).await?, hello.clone()).await }.await {
                 Err(status) if status.code() == Code::Unavailable => Ok(None),
                 opened => Ok(Some(opened?)),
             }
@@ -197,15 +207,26 @@ impl Agent {
         self.up.send(message.into()).unwrap();
     }
 
-    /// Skips assignments until one is as wanted, or the stream ends.
-    pub async fn until(&mut self, wanted: impl Fn(&Assignment) -> bool) -> Result<Assignment, Status> {
+    /// A kind of message from a later release, which reads as none.
+    pub fn send_unknown(&self) {
+        self.up.send(FromAgent { message: None }).unwrap();
+    }
+
+    /// The next assignment, as it was sent.
+    pub async fn next(&mut self) -> Result<wire::Assignment, Status> {
         loop {
             let message =
                 tokio::time::timeout(Duration::from_secs(30), self.down.message()).await.expect("the hub is silent");
-            let Some(Down::Assignment(message)) = message?.expect("the hub says why it hangs up").message else {
-                continue;
-            };
-            let assignment = decode_assignment(message, self.held.as_ref())?;
+            if let Some(Down::Assignment(message)) = message?.expect("the hub says why it hangs up").message {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// Skips assignments until one is as wanted, or the stream ends.
+    pub async fn until(&mut self, wanted: impl Fn(&Assignment) -> bool) -> Result<Assignment, Status> {
+        loop {
+            let assignment = decode_assignment(self.next().await?, self.held.as_ref())?;
             if let Goal::Run(bundle) = &assignment.goal {
                 self.held = Some(bundle.clone());
             }

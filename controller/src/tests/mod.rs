@@ -6,6 +6,7 @@ mod leadership;
 mod limits;
 mod rollouts;
 mod schemas;
+mod skew;
 mod trust;
 
 use ballast_lab::{ClusterSpec, Lab, eventually};

@@ -62,7 +62,8 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
     }
     phases.retain(|phase| !phase.lanes.is_empty());
     phases.shrink_to_fit();
-    Plan { basis: findings.digest(), phases, risks: risks(findings, policy).iter().map(Risk::to_string).collect() }
+    let risks = risks(findings, policy).iter().map(Risk::to_string).collect();
+    Plan { basis: findings.basis, phases, risks, needs: Vec::new() }
 }
 
 fn alone(steps: Vec<Step>) -> Phase {
@@ -138,7 +139,9 @@ fn lane(mut sets: Vec<&SetFinding>, rollback: bool) -> Lane {
         let replace = Step::ReplacePods { set: set.name.clone() };
         if set.replicas != set.live_replicas {
             // Kubernetes scales nothing while it is stuck on a pod that lacks a volume.
-            steps.extend(set.pods_lack_volumes.then(|| replace.clone()));
+            if set.pods_lack_volumes {
+                steps.push(replace.clone());
+            }
             steps.push(Step::Scale { set: set.name.clone(), replicas: set.replicas, keep_claims: rollback });
         }
         let touched = matches!(set.change, SetChange::Update | SetChange::Recreate(_));
@@ -174,7 +177,39 @@ struct Removals {
 
 /// Whether the plan deletes this dropped object before any pod stops.
 pub fn removes_early(findings: &Findings, policy: &Policy, id: &ObjectId) -> bool {
-    removals(findings, policy).early.iter().any(|step| matches!(step, Step::Delete { object, .. } if object == id))
+    findings.dropped.iter().any(|it| it.object == *id && !it.keep && timing(findings, policy, it) == Timing::Early)
+}
+
+#[derive(PartialEq)]
+enum Timing {
+    Early,
+    BesidePods,
+    Late,
+}
+
+fn timing(findings: &Findings, policy: &Policy, dropped: &Dropped) -> Timing {
+    let object = &dropped.object;
+    if findings.purpose == Purpose::Rollback {
+        // What the failed revision added may be what broke it, so it goes early, unless pods still mount it.
+        return match object.kind.as_str() {
+            "ConfigMap" | "ServiceAccount" => Timing::Late,
+            _ if object.group() == "apps" => Timing::BesidePods,
+            _ => Timing::Early,
+        };
+    }
+    // Pods stop under the revision's own budgets. Beside its successor, an old one would let none stop at all.
+    let is_in_the_way = object.is("policy", "PodDisruptionBudget")
+        && findings.sets.iter().any(|set| set.restarts > 0 || set.replicas < set.live_replicas)
+        && !leaves_a_set_running(findings, policy);
+    if is_in_the_way { Timing::Early } else { Timing::Late }
+}
+
+fn orphans_sets(findings: &Findings, policy: &Policy) -> bool {
+    policy.deletion_policy == DeletionPolicy::Orphan && findings.purpose != Purpose::Removal
+}
+
+fn leaves_a_set_running(findings: &Findings, policy: &Policy) -> bool {
+    findings.dropped.iter().any(|it| it.object.is_stateful_set() && (it.keep || orphans_sets(findings, policy)))
 }
 
 fn removals(findings: &Findings, policy: &Policy) -> Removals {
@@ -184,36 +219,32 @@ fn removals(findings: &Findings, policy: &Policy) -> Removals {
         let (object, live) = (dropped.object.clone(), dropped.live.clone());
         if release || dropped.keep { Step::Release { object, live } } else { Step::Delete { object, live } }
     };
-    let mut removals = Removals::default();
+    let rollback = findings.purpose == Purpose::Rollback;
+    // A set that is left running may need any of the objects that were dropped with it.
+    let release_others = !rollback && leaves_a_set_running(findings, policy);
 
-    if findings.purpose == Purpose::Rollback {
-        // What the failed revision added may be what broke it, so it goes early, unless pods still mount it. Its sets
-        // are only emptied, since deleting one may delete claims.
-        for dropped in others {
-            let when = match dropped.object.kind.as_str() {
-                "ConfigMap" | "ServiceAccount" => &mut removals.late,
-                _ if dropped.object.group() == "apps" => &mut removals.beside_pods,
-                _ => &mut removals.early,
-            };
-            when.push(remove(dropped, false));
-        }
-        let empty = |set: &&Dropped| Step::Scale { set: set.object.name.clone(), replicas: 0, keep_claims: true };
-        removals.beside_pods.extend(sets.iter().map(empty));
+    let mut removals = Removals::default();
+    for dropped in others {
+        let steps = match timing(findings, policy, dropped) {
+            Timing::Early => &mut removals.early,
+            Timing::BesidePods => &mut removals.beside_pods,
+            Timing::Late => &mut removals.late,
+        };
+        steps.push(remove(dropped, release_others));
+    }
+    if rollback {
+        // Sets are only emptied, since deleting one may delete claims.
+        let empty = |set: &Dropped| Step::Scale { set: set.object.name.clone(), replicas: 0, keep_claims: true };
+        removals.beside_pods.extend(sets.into_iter().map(empty));
         return removals;
     }
-
-    let orphan = policy.deletion_policy == DeletionPolicy::Orphan && findings.purpose != Purpose::Removal;
-    // A set that is left running may need any of the objects that were dropped with it.
-    let release_others = sets.iter().any(|set| orphan || set.keep);
-    // Pods stop under the revision's own budgets. Beside its successor, an old one would let none stop at all.
-    let restarts = findings.sets.iter().any(|set| set.restarts > 0 || set.replicas < set.live_replicas);
-    let is_in_the_way = |it: &&Dropped| restarts && !release_others && it.object.is("policy", "PodDisruptionBudget");
-    let (budgets, others): (Vec<_>, Vec<_>) = others.into_iter().partition(is_in_the_way);
-    removals.early = budgets.iter().map(|it| remove(it, false)).collect();
-
-    let (sets, others) = (sets.iter().map(|it| remove(it, orphan)), others.iter().map(|it| remove(it, release_others)));
-    // Such a set goes last. After a crash, nothing else would show that the rest must be kept.
-    removals.late = if release_others { others.chain(sets).collect() } else { sets.chain(others).collect() };
+    let sets = sets.into_iter().map(|set| remove(set, orphans_sets(findings, policy)));
+    if release_others {
+        // Such a set goes last. After a crash, nothing else would show that the rest must be kept.
+        removals.late.extend(sets);
+    } else {
+        removals.late.splice(..0, sets);
+    }
     removals
 }
 

@@ -11,10 +11,10 @@ use std::{
 use ballast_core::{
     bundle::{Bundle, KeepLive, Manifest, Secret, SecretMetadata, SecretValue},
     id::Digest,
-    link::{Assignment, Goal, Grant},
+    link::{Assignment, Delivery, Goal, Grant, Withheld},
 };
 
-use super::{DecodeError, all, digest, required, try_required};
+use super::{DecodeError, all, digest, required, try_required, unnamed};
 use crate::wire::{self, Unit, assignment::Goal as WireGoal};
 
 /// Leaves out the text of each manifest that is in `held`, and the whole bundle if it equals `held`.
@@ -36,12 +36,47 @@ pub fn encode_assignment(assignment: &Assignment, held: Option<&Bundle>) -> wire
         approved: assignment.approved,
         grant: assignment.grant.as_ref().map(Into::into),
         traceparent: assignment.traceparent.clone(),
+        needs: Vec::new(),
     }
 }
 
+/// An assignment, from a hub that may be newer.
+#[derive(Debug)]
+pub struct Received {
+    pub delivery: Delivery,
+    /// What the hub takes the agent to hold from now on, even if the rest could not be read.
+    pub bundle: Option<Arc<Bundle>>,
+}
+
+/// As [`decode_assignment`], but what this release does not know is no error.
+pub fn receive_assignment(mut message: wire::Assignment, held: Option<&Arc<Bundle>>) -> Result<Received, DecodeError> {
+    let grant = message.grant.as_ref().map(without_steps).transpose()?;
+    let (workload, attempt) = (message.key()?, required(message.attempt.clone(), "attempt")?);
+    let withheld = |needs| Delivery::Withheld(Arc::new(Withheld { workload, attempt, grant, needs }));
+    if !message.needs.is_empty() {
+        return Ok(Received { delivery: withheld(message.needs), bundle: None });
+    }
+    let goal = decode_goal(message.goal.take(), held);
+    let bundle = if let Ok(Goal::Run(bundle)) = &goal { Some(bundle.clone()) } else { None };
+    let delivery = match goal.and_then(|goal| decode_with_goal(message, goal)) {
+        Err(DecodeError::Unknown(kind)) => withheld(vec![unnamed(kind)]),
+        assignment => Delivery::Whole(assignment?.into()),
+    };
+    Ok(Received { delivery, bundle })
+}
+
+fn without_steps(grant: &wire::Grant) -> Result<Grant, DecodeError> {
+    Ok(Grant { permit: required(grant.permit, "permit")?, plan: grant.plan.as_ref().map(|_| Arc::default()) })
+}
+
 /// Fills in from `held` what the hub left out, sharing its memory.
-pub fn decode_assignment(message: wire::Assignment, held: Option<&Arc<Bundle>>) -> Result<Assignment, DecodeError> {
-    let goal = match message.goal.ok_or(DecodeError::Unknown("goal"))? {
+pub fn decode_assignment(mut message: wire::Assignment, held: Option<&Arc<Bundle>>) -> Result<Assignment, DecodeError> {
+    let goal = decode_goal(message.goal.take(), held)?;
+    decode_with_goal(message, goal)
+}
+
+fn decode_goal(goal: Option<WireGoal>, held: Option<&Arc<Bundle>>) -> Result<Goal, DecodeError> {
+    Ok(match goal.ok_or(DecodeError::Unknown("goal"))? {
         WireGoal::Run(bundle) => Goal::Run(Arc::new(decode_bundle(bundle, held)?)),
         WireGoal::RunSame(bytes) => {
             let wanted = digest(&bytes)?;
@@ -49,7 +84,10 @@ pub fn decode_assignment(message: wire::Assignment, held: Option<&Arc<Bundle>>) 
         }
         WireGoal::Orphan(_) => Goal::Orphan,
         WireGoal::Delete(_) => Goal::Delete,
-    };
+    })
+}
+
+fn decode_with_goal(message: wire::Assignment, goal: Goal) -> Result<Assignment, DecodeError> {
     Ok(Assignment {
         workload: required(message.workload, "workload")?,
         attempt: required(message.attempt, "attempt")?,

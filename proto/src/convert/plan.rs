@@ -4,7 +4,7 @@ use ballast_core::{
     plan::{Lane, Phase, Plan, Step},
 };
 
-use super::{DecodeError, all, digest, required, try_all};
+use super::{DecodeError, all, basis, required, try_all, unnamed};
 use crate::wire::{
     self, Unit,
     step::{self, Kind},
@@ -12,7 +12,12 @@ use crate::wire::{
 
 impl From<&Plan> for wire::Plan {
     fn from(plan: &Plan) -> Self {
-        Self { basis: plan.basis.0.into(), phases: all(&plan.phases), risks: plan.risks.clone() }
+        Self {
+            basis: plan.basis.0.into(),
+            phases: all(&plan.phases),
+            risks: plan.risks.clone(),
+            needs: plan.needs.clone(),
+        }
     }
 }
 
@@ -20,7 +25,11 @@ impl TryFrom<wire::Plan> for Plan {
     type Error = DecodeError;
 
     fn try_from(plan: wire::Plan) -> Result<Self, DecodeError> {
-        Ok(Self { basis: digest(&plan.basis)?, phases: try_all(plan.phases)?, risks: plan.risks })
+        let (phases, needs) = match try_all(plan.phases) {
+            Err(DecodeError::Unknown(kind)) => (Vec::new(), vec![unnamed(kind)]),
+            phases => (phases?, plan.needs),
+        };
+        Ok(Self { basis: basis(&plan.basis)?, phases, risks: plan.risks, needs })
     }
 }
 

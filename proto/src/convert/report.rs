@@ -1,19 +1,40 @@
-use std::{fmt::Display, str::FromStr, sync::Arc};
+//! Reports and previews. The agent may be newer than the hub, so what cannot be read in one is replaced by the most
+//! careful thing that it could have meant, and named in its outcome.
+
+use std::{fmt::Display, sync::Arc};
 
 use ballast_core::{
-    findings::{Dropped, Findings, JobFinding, ObjectFinding, Purpose, SetChange, SetFinding},
     id::Revision,
-    link::{Availability, Deployed, Difference, Hold, Preview, Report},
-    outcome::{Aftermath, Cause, Outcome},
+    link::{Availability, Deployed, Difference, Hold, Preview, Report, controller_lacks},
+    outcome::{Aftermath, Cause, Failure, FailureReason, Outcome, Wait, WaitReason},
 };
 
-use super::{DecodeError, Enum, all, digest, required, try_all, try_required};
-use crate::wire::{self, Unit, outcome, preview, set_finding};
+use super::{DecodeError, Enum, all, digest, required, try_all, try_required, unnamed};
+use crate::wire::{self, Unit, outcome, preview};
 
 same_variants!(Aftermath: Untouched, RolledBack, Degraded, Ignored);
 same_variants!(Hold: Changing, Parked, Degraded, JournalLost);
 same_variants!(Availability: Absent, Available, Unavailable, Unknown);
-same_variants!(Purpose: Install, Update, Repair, Rollback, Removal);
+
+/// What the hub lacks to read one report.
+struct Needs {
+    named_by_agent: Vec<String>,
+    noticed: Vec<String>,
+}
+
+impl Needs {
+    /// Gives `fallback` in place of a value that this release does not know.
+    fn or<T>(&mut self, read: Result<T, DecodeError>, fallback: T) -> Result<T, DecodeError> {
+        let Err(DecodeError::Unknown(kind)) = read else { return read };
+        self.noticed.push(unnamed(kind));
+        Ok(fallback)
+    }
+
+    fn into_wait(self) -> Option<Wait> {
+        let needs = if self.named_by_agent.is_empty() { self.noticed } else { self.named_by_agent };
+        (!needs.is_empty()).then(|| controller_lacks(&needs))
+    }
+}
 
 impl From<&Report> for wire::Report {
     fn from(report: &Report) -> Self {
@@ -28,6 +49,7 @@ impl From<&Report> for wire::Report {
             deployed: report.deployed.as_deref().map(Into::into),
             availability: report.availability.encode(),
             notes: report.notes.clone(),
+            needs: Vec::new(),
         }
     }
 }
@@ -36,18 +58,26 @@ impl TryFrom<wire::Report> for Report {
     type Error = DecodeError;
 
     fn try_from(report: wire::Report) -> Result<Self, DecodeError> {
-        Ok(Self {
+        let mut needs = Needs { named_by_agent: report.needs, noticed: Vec::new() };
+        let mut read = Self {
             workload: required(report.workload, "workload")?,
             attempt: required(report.attempt, "attempt")?,
-            outcome: try_required(report.outcome, "outcome")?,
-            findings: report.findings.map(TryInto::try_into).transpose()?.map(Arc::new),
+            outcome: decode_outcome(report.outcome.ok_or(DecodeError::Missing("outcome"))?, &mut needs)?,
+            findings: needs.or(report.findings.map(TryInto::try_into).transpose(), None)?.map(Arc::new),
             answered: report.answered.map(Into::into),
-            hold: report.hold.map(Enum::decode).transpose()?,
+            hold: needs.or(report.hold.map(Enum::decode).transpose(), Some(Hold::Changing))?,
             last_good: report.last_good.map(Revision),
             deployed: report.deployed.map(TryInto::try_into).transpose()?.map(Box::new),
-            availability: Enum::decode(report.availability)?,
+            availability: needs.or(Enum::decode(report.availability), Availability::Unknown)?,
             notes: report.notes,
-        })
+        };
+        match needs.into_wait() {
+            Some(wait) if read.outcome.holds_others_back() => read.notes.insert(0, wait.to_string()),
+            Some(wait) => read.outcome = Outcome::Waiting(wait),
+            None => return Ok(read),
+        }
+        // Findings ask for a permit, and none may be granted on a report that was read in part.
+        Ok(Self { findings: None, ..read })
     }
 }
 
@@ -94,15 +124,24 @@ impl From<&Outcome> for wire::Outcome {
     }
 }
 
-impl TryFrom<wire::Outcome> for Outcome {
-    type Error = DecodeError;
-
-    fn try_from(outcome: wire::Outcome) -> Result<Self, DecodeError> {
-        Ok(match outcome.kind.ok_or(DecodeError::Unknown("outcome"))? {
-            outcome::Kind::Done(_) => Self::Done,
-            outcome::Kind::Waiting(wait) => Self::Waiting(wait.try_into()?),
-            outcome::Kind::Failed(it) => Self::Failed(try_required(it.cause, "cause")?, Enum::decode(it.aftermath)?),
-        })
+fn decode_outcome(outcome: wire::Outcome, needs: &mut Needs) -> Result<Outcome, DecodeError> {
+    match outcome.kind {
+        Some(outcome::Kind::Done(_)) => Ok(Outcome::Done),
+        Some(outcome::Kind::Waiting(wait)) => {
+            if wait.reason.parse::<WaitReason>().is_err() {
+                needs.noticed.push(unknown_reason(&wait.reason, &wait.message));
+            }
+            Ok(Outcome::Waiting(wait.into()))
+        }
+        Some(outcome::Kind::Failed(failed)) => {
+            let aftermath = needs.or(Enum::decode(failed.aftermath), Aftermath::Degraded)?;
+            Ok(Outcome::Failed(required(failed.cause, "cause")?, aftermath))
+        }
+        // It may be a kind of failure, and then the rollout must not go on past it.
+        None => {
+            let failure = FailureReason::Unrecognized.because("the agent reports an outcome of a later release");
+            needs.or(Err(DecodeError::Unknown("outcome")), Outcome::Failed(failure, Aftermath::Untouched))
+        }
     }
 }
 
@@ -117,161 +156,27 @@ impl<Reason: Display> From<&Cause<Reason>> for wire::Cause {
     }
 }
 
-impl<Reason: FromStr> TryFrom<wire::Cause> for Cause<Reason> {
-    type Error = DecodeError;
-
-    fn try_from(wire::Cause { reason, object, field, message }: wire::Cause) -> Result<Self, DecodeError> {
-        Ok(Self { reason: reason.parse().map_err(|_| DecodeError::Unknown("reason"))?, object, field, message })
-    }
+fn unknown_reason(reason: &str, message: &str) -> String {
+    format!("the reason {reason} ({message})")
 }
 
-impl From<&Findings> for wire::Findings {
-    fn from(findings: &Findings) -> Self {
-        Self {
-            purpose: findings.purpose.encode(),
-            objects: all(&findings.objects),
-            sets: all(&findings.sets),
-            jobs: all(findings.jobs.iter().cloned()),
-            dropped: all(&findings.dropped),
-            abandoned_claims: findings.abandoned_claims.clone(),
-            lost_claims: findings.lost_claims.clone(),
-            claims_at_risk: findings.claims_at_risk.map(|digest| digest.0.into()),
-        }
-    }
-}
-
-impl TryFrom<wire::Findings> for Findings {
-    type Error = DecodeError;
-
-    fn try_from(findings: wire::Findings) -> Result<Self, DecodeError> {
-        Ok(Self {
-            purpose: Enum::decode(findings.purpose)?,
-            objects: try_all(findings.objects)?,
-            sets: try_all(findings.sets)?,
-            jobs: all(findings.jobs),
-            dropped: try_all(findings.dropped)?,
-            abandoned_claims: findings.abandoned_claims,
-            lost_claims: findings.lost_claims,
-            claims_at_risk: findings.claims_at_risk.as_deref().map(digest).transpose()?,
-        })
-    }
-}
-
-impl From<&ObjectFinding> for wire::ObjectFinding {
-    fn from(it: &ObjectFinding) -> Self {
-        Self {
-            object: Some((&it.object).into()),
-            live: it.live.as_ref().map(Into::into),
-            adopt: it.adopt,
-            late: it.late,
-        }
-    }
-}
-
-impl TryFrom<wire::ObjectFinding> for ObjectFinding {
-    type Error = DecodeError;
-
-    fn try_from(it: wire::ObjectFinding) -> Result<Self, DecodeError> {
-        Ok(Self {
-            object: required(it.object, "object")?,
-            live: it.live.map(Into::into),
-            adopt: it.adopt,
-            late: it.late,
-        })
-    }
-}
-
-impl From<&SetFinding> for wire::SetFinding {
-    fn from(set: &SetFinding) -> Self {
-        let change = match set.change.clone() {
-            SetChange::None => set_finding::Change::None(Unit {}),
-            SetChange::Create => set_finding::Change::Create(Unit {}),
-            SetChange::Update => set_finding::Change::Update(Unit {}),
-            SetChange::Recreate(fields) => set_finding::Change::Recreate(set_finding::Recreate { fields }),
+impl From<wire::Cause> for Wait {
+    fn from(wire::Cause { reason, object, field, message }: wire::Cause) -> Self {
+        let wait = match reason.parse::<WaitReason>() {
+            Ok(known) => known.because(message),
+            Err(_) => controller_lacks(&[unknown_reason(&reason, &message)]),
         };
-        Self {
-            name: set.name.clone(),
-            shard: set.shard.clone(),
-            live: set.live.as_ref().map(Into::into),
-            adopt: set.adopt,
-            change: Some(change),
-            live_replicas: set.live_replicas,
-            replicas: set.replicas,
-            restarts: set.restarts,
-            unready: set.unready,
-            pods_lack_volumes: set.pods_lack_volumes,
-            gained_labels: set.gained_labels.clone(),
-            growth: all(&set.growth),
-            abandoned_claims: set.abandoned_claims.clone(),
-            doomed_claims: set.doomed_claims.clone(),
-        }
+        Self { object, field, ..wait }
     }
 }
 
-impl TryFrom<wire::SetFinding> for SetFinding {
-    type Error = DecodeError;
-
-    fn try_from(set: wire::SetFinding) -> Result<Self, DecodeError> {
-        let change = match set.change.ok_or(DecodeError::Unknown("change"))? {
-            set_finding::Change::None(_) => SetChange::None,
-            set_finding::Change::Create(_) => SetChange::Create,
-            set_finding::Change::Update(_) => SetChange::Update,
-            set_finding::Change::Recreate(recreate) => SetChange::Recreate(recreate.fields),
+impl From<wire::Cause> for Failure {
+    fn from(wire::Cause { reason, object, field, message }: wire::Cause) -> Self {
+        let failure = match reason.parse::<FailureReason>() {
+            Ok(known) => known.because(message),
+            Err(_) => FailureReason::Unrecognized.because(format!("{reason}: {message}")),
         };
-        Ok(Self {
-            name: set.name,
-            shard: set.shard,
-            live: set.live.map(Into::into),
-            adopt: set.adopt,
-            change,
-            live_replicas: set.live_replicas,
-            replicas: set.replicas,
-            restarts: set.restarts,
-            unready: set.unready,
-            pods_lack_volumes: set.pods_lack_volumes,
-            gained_labels: set.gained_labels,
-            growth: all(set.growth),
-            abandoned_claims: set.abandoned_claims,
-            doomed_claims: set.doomed_claims,
-        })
-    }
-}
-
-impl From<JobFinding> for wire::JobFinding {
-    fn from(JobFinding { name, before, early, weight }: JobFinding) -> Self {
-        Self { name, before, early, weight }
-    }
-}
-
-impl From<wire::JobFinding> for JobFinding {
-    fn from(wire::JobFinding { name, before, early, weight }: wire::JobFinding) -> Self {
-        Self { name, before, early, weight }
-    }
-}
-
-impl From<&Dropped> for wire::Dropped {
-    fn from(it: &Dropped) -> Self {
-        Self {
-            object: Some((&it.object).into()),
-            live: Some((&it.live).into()),
-            keep: it.keep,
-            claims: it.claims.clone(),
-            deletes_claims: it.deletes_claims,
-        }
-    }
-}
-
-impl TryFrom<wire::Dropped> for Dropped {
-    type Error = DecodeError;
-
-    fn try_from(it: wire::Dropped) -> Result<Self, DecodeError> {
-        Ok(Self {
-            object: required(it.object, "object")?,
-            live: required(it.live, "binding")?,
-            keep: it.keep,
-            claims: it.claims,
-            deletes_claims: it.deletes_claims,
-        })
+        Self { object, field, ..failure }
     }
 }
 
@@ -300,8 +205,8 @@ impl TryFrom<wire::Preview> for Preview {
                 differences: try_all(passed.differences)?,
                 notes: passed.notes,
             },
-            preview::Kind::Waiting(wait) => Self::Waiting(wait.try_into()?),
-            preview::Kind::Refused(failure) => Self::Refused(failure.try_into()?),
+            preview::Kind::Waiting(wait) => Self::Waiting(wait.into()),
+            preview::Kind::Refused(failure) => Self::Refused(failure.into()),
         })
     }
 }
@@ -310,7 +215,12 @@ impl TryFrom<wire::Previewed> for (u64, Preview) {
     type Error = DecodeError;
 
     fn try_from(answer: wire::Previewed) -> Result<Self, DecodeError> {
-        Ok((answer.id, try_required(answer.preview, "preview")?))
+        let preview = match try_required(answer.preview, "preview") {
+            _ if !answer.needs.is_empty() => Preview::Waiting(controller_lacks(&answer.needs)),
+            Err(DecodeError::Unknown(kind)) => Preview::Waiting(controller_lacks(&[unnamed(kind)])),
+            preview => preview?,
+        };
+        Ok((answer.id, preview))
     }
 }
 

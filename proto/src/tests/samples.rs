@@ -104,6 +104,7 @@ fn findings() -> impl Strategy<Value = Arc<Findings>> {
         deletes_claims: flag()
     });
     record!(Findings {
+        basis: any::<[u8; 16]>().prop_map(Basis),
         purpose: select(&[Install, Update, Repair, Rollback, Removal]),
         objects: few(record!(ObjectFinding {
             object: object(),
@@ -177,7 +178,12 @@ fn plan() -> BoxedStrategy<Plan> {
     ];
     let lane = record!(Lane { shard: few(text()), steps: few(step) });
     let phase = record!(Phase { lanes: few(lane), width: any::<usize>() });
-    record!(Plan { basis: any::<[u8; 16]>().prop_map(Digest), phases: few(phase), risks: few(text()) })
+    record!(Plan {
+        basis: any::<[u8; 16]>().prop_map(Basis),
+        phases: few(phase),
+        risks: few(text()),
+        needs: few(text())
+    })
 }
 
 fn selector() -> BoxedStrategy<Selector> {

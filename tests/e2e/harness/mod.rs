@@ -4,6 +4,7 @@ mod fixtures;
 mod fleet;
 mod private;
 mod rights;
+pub mod scripted_hub;
 mod status;
 
 use std::{

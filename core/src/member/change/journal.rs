@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use jiff::Timestamp;
@@ -66,6 +66,8 @@ pub struct Settled {
 pub struct Change {
     pub attempt: Attempt,
     pub bundle: Arc<Bundle>,
+    #[serde(skip)]
+    digest: CachedDigest,
     pub policy: Arc<Policy>,
     pub purpose: Purpose,
     #[serde(default)]
@@ -82,6 +84,16 @@ pub struct Change {
     pub recovering: bool,
     pub jobs_done: BTreeSet<String>,
     pub state: State,
+}
+
+/// Of a change's bundle, which every report names. It is no part of the journal's value.
+#[derive(Clone, Debug, Default)]
+struct CachedDigest(OnceLock<Digest>);
+
+impl PartialEq for CachedDigest {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -112,6 +124,10 @@ impl Settled {
 }
 
 impl Change {
+    fn digest(&self) -> Digest {
+        *self.digest.0.get_or_init(|| self.bundle.digest())
+    }
+
     pub fn is_rolling_back(&self) -> bool {
         matches!(self.state, State::RollingBack(_))
     }
@@ -212,7 +228,7 @@ impl Journal {
         let Attempt { uid, revision, .. } = change.map(|it| &it.attempt).or_else(|| good?.attempt.as_ref())?.clone();
         let bundle = match (change, good) {
             (Some(Change { state: State::Failed(_, Aftermath::RolledBack), .. }) | None, Some(good)) => good.digest,
-            (change, _) => change?.bundle.digest(),
+            (change, _) => change?.digest(),
         };
         Some(Deployed { uid, revision, revision_id: self.revision_id, bundle, permit: self.permit })
     }
@@ -247,7 +263,8 @@ impl Journal {
             self.remember(found, recovering);
         }
         self.permit = assignment.grant.as_ref().map(|grant| grant.permit);
-        (self.revision_id, self.left_down) = (assignment.revision_id, None);
+        self.revision_id = assignment.revision_id;
+        self.left_down = None;
         self.inventory.extend(objects(&bundle));
         self.note_sizes(findings);
         // A retry does not run again the Jobs that passed.
@@ -259,6 +276,7 @@ impl Journal {
         self.change = Some(Change {
             attempt: assignment.attempt.clone(),
             bundle,
+            digest: CachedDigest::default(),
             policy: assignment.policy.clone(),
             purpose: findings.purpose,
             approval: Approval::default(),
@@ -287,7 +305,9 @@ impl Journal {
 
     /// Gives up the change in hand, since the workload has been handed back, but not its hold.
     pub fn leave_down(&mut self, hold: Hold) {
-        (self.change, self.revision_id, self.left_down) = (None, None, Some(hold));
+        self.change = None;
+        self.revision_id = None;
+        self.left_down = Some(hold);
     }
 
     /// Adds to the last good revision what a rollback must put back, though no revision ever had it.
@@ -326,6 +346,13 @@ impl Journal {
         change.policy = policy;
     }
 
+    /// Stops the change in hand after its present pod, until an assignment lets it go on.
+    pub fn pause(&mut self) {
+        if let Some(change) = self.change.as_mut().filter(|change| !matches!(change.state, State::Failed(..))) {
+            change.paused = true;
+        }
+    }
+
     pub fn fail(&mut self, failure: Failure, start: Start) {
         self.recreations.values_mut().for_each(|recreation| recreation.called_off = true);
         let Some(change) = &mut self.change else { return };
@@ -347,7 +374,9 @@ impl Journal {
             State::Forward => match change.policy.on_update_failure {
                 OnUpdateFailure::Abort => State::Failed(failure, Aftermath::Degraded),
                 OnUpdateFailure::Rollback => {
-                    (change.started, change.before, change.recovering) = (start.now, start.pods, true);
+                    change.started = start.now;
+                    change.before = start.pods;
+                    change.recovering = true;
                     State::RollingBack(failure)
                 }
             },
@@ -377,7 +406,9 @@ impl Journal {
                 }
             }
             State::RollingBack(failure) | State::Failed(failure, _) => {
-                (change.bundle, change.before) = Default::default();
+                change.bundle = Arc::default();
+                change.digest = CachedDigest::default();
+                change.before.clear();
                 self.change = Some(Change { state: State::Failed(failure, Aftermath::RolledBack), ..change });
             }
         }

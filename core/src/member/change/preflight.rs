@@ -35,10 +35,13 @@ impl<I> Preflight<I> {
     /// `pace` says when to look again at what only another inspection can show the end of.
     pub fn new(
         assignment: Arc<Assignment>,
-        verdict: Verdict<I>,
+        mut verdict: Verdict<I>,
         made: Timestamp,
         pace: impl FnOnce(&Interruption) -> Option<Timestamp>,
     ) -> Self {
+        if let Verdict::Asking(findings, _) = &mut verdict {
+            Arc::make_mut(findings).set_basis();
+        }
         let due = match &verdict {
             // No watch shows a set that is not Ballast's yet, and the hub must know whether it is available.
             Verdict::Asking(findings, _) if findings.sets.iter().any(|set| set.adopt && set.unready) => {

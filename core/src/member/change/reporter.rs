@@ -2,7 +2,7 @@
 
 use crate::{
     id::{Attempt, PermitId},
-    link::{Assignment, Availability, Goal, Hold, Report},
+    link::{Assignment, Availability, Goal, Hold, Report, Withheld, agent_lacks},
     member::{
         health,
         journal::{self, Change, Journal, State},
@@ -122,6 +122,14 @@ impl<I> Reporter<'_, I> {
 pub fn without_sight(report: Report) -> Report {
     let outcome = if matches!(report.outcome, Outcome::Failed(..)) { report.outcome } else { unobserved() };
     Report { outcome, findings: None, availability: Availability::Unknown, ..report }
+}
+
+/// Makes a report, of whatever the target has in hand, the answer to an assignment that was withheld.
+pub fn answering(withheld: &Withheld, report: Report) -> Report {
+    let is_damaged = matches!(&report.outcome, Outcome::Waiting(wait) if wait.reason == WaitReason::JournalLost);
+    let stands = is_damaged || (report.attempt == withheld.attempt && report.outcome.holds_others_back());
+    let outcome = if stands { report.outcome } else { Outcome::Waiting(agent_lacks(&withheld.needs)) };
+    Report { attempt: withheld.attempt.clone(), outcome, findings: None, ..report }
 }
 
 fn unobserved() -> Outcome {

@@ -16,7 +16,7 @@ use super::{
     interruption::{ApiCause, ApiError, Interruption, Recheck},
     journal::{Journal, Start},
     json::Object,
-    ownership, permit,
+    ownership,
     preflight::{Preflight, Verdict},
     probation::Probation,
     quota::{Demand, Usage},
@@ -274,28 +274,6 @@ fn assignment(findings: &Findings, serial: u64) -> Assignment {
         grant: Some(grant),
         traceparent: String::new(),
     }
-}
-
-#[test]
-fn a_permit_is_taken_only_once_and_only_for_the_findings_that_it_answers() {
-    let findings = Findings { sets: vec![updated("db")], ..Findings::default() };
-    let offer = assignment(&findings, 5);
-    for (epoch, serial, fresh) in [(2, 4, true), (1, 9, true), (2, 5, false), (3, 0, false)] {
-        assert_eq!(permit::unanswered(&offer, Some(PermitId { epoch, serial })).is_some(), fresh);
-    }
-    assert!(permit::accept(&offer, &findings).is_some());
-    let replaced = SetFinding { live: Some(Binding { uid: "another".into(), ..binding() }), ..updated("db") };
-    assert_eq!(permit::accept(&offer, &Findings { sets: vec![replaced], ..Findings::default() }), None);
-
-    let risky = Findings {
-        sets: vec![SetFinding { doomed_claims: vec!["data-db-2".into()], ..updated("db") }],
-        ..Findings::default()
-    };
-    assert_eq!(
-        permit::accept(&assignment(&risky, 6), &risky),
-        None,
-        "the agent checks for approval as well as the hub"
-    );
 }
 
 #[test]

@@ -188,7 +188,11 @@ impl Target {
         };
         if offered
             && let Verdict::Asking(findings, inspection) = &mut preflight.verdict
-            && let Some(plan) = permit::accept(assignment, findings)
+            && let Some(plan) = permit::accept(
+                assignment,
+                findings,
+                &Approval { risks: risks(findings, &assignment.policy), ..Approval::default() },
+            )
         {
             let (start, it) = (self.start(), std::mem::take(&mut **inspection));
             let begin = |journal: &mut Journal| {
