@@ -40,4 +40,5 @@ mod skew;
 mod stale;
 mod steering;
 mod traces;
+mod upgrade;
 mod volumes;

@@ -28,6 +28,24 @@ fn records_of_format_1_open_whole() {
 }
 
 #[test]
+fn what_an_earlier_release_stored_in_mid_rollout_opens_whole() {
+    let fixture = include_str!("../../../tests/e2e/upgrade/d814048.json");
+    let mut holds = Vec::new();
+    for (_, secret) in serde_json::from_str::<Vec<(String, Value)>>(fixture).unwrap() {
+        if secret.name().starts_with("ballast-journal-") {
+            let journal = open_whole::<Journal>(&secret.to_string());
+            assert_eq!(journal.secret_name(), secret.name());
+            // The hub knows a member's bundle by this digest, so it must come out as it did then.
+            assert!(journal.last_good.as_ref().is_some_and(|good| good.bundle.digest() == good.digest));
+            holds.push(journal.hold());
+        } else if secret.name() == Identity::default().secret_name() {
+            open_whole::<Identity>(&secret.to_string());
+        }
+    }
+    assert_eq!(holds, [None, Some(Hold::Changing), None]);
+}
+
+#[test]
 fn a_later_format_is_refused_by_name() {
     let secret = packed(&include_str!("journal-1.json").replace(r#"": "1""#, r#"": "3""#));
     let error = format!("{:#}", secret.decode::<Journal>().err().unwrap());
