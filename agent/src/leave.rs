@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use ballast_core::{
     id::{ObjectId, WorkloadKey},
-    member::{interruption::ApiError, journal::Journal, json::Object, labels, ownership, view::Set},
+    member::{interruption::ApiError, journal::Journal, json::Object, labels, ownership, typed::PodObject, view::Set},
 };
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub async fn release(
     }
     let stale = id.is_stateful_set() && namespace.running(Set::of(live)).await?.has_stale_pods();
     let mut patch = ownership::release(live, workload, stale);
-    patch.put("/metadata/resourceVersion", live.at("/metadata/resourceVersion").clone());
+    patch.put("/metadata/resourceVersion", live.resource_version());
     namespace.patch(id, &patch, Write::Real).await?;
     Ok(stale.then(|| format!("{id} stays OnDelete: it has stale pods, which Kubernetes would replace with no gate")))
 }
@@ -79,7 +79,7 @@ pub async fn eject(client: kube::Client, agent_namespace: &str, only: Option<&Wo
     let api = Api::new(client.clone());
     let agents: Vec<Value> =
         api.namespace(agent_namespace).list("v1", "Pod", "app.kubernetes.io/name=ballast-agent").await?;
-    if let Some(agent) = agents.iter().find(|pod| pod.text("/status/phase") == Some("Running")) {
+    if let Some(agent) = agents.iter().find(|pod| PodObject(pod).is_running()) {
         bail!("the agent is running (Pod/{}), and would take the workloads back; uninstall it first", agent.name());
     }
     let store = Store::new(api.clone(), agent_namespace);

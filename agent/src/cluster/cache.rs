@@ -98,13 +98,12 @@ struct Owned {
 impl Owned {
     fn parse(_: &Header, json: &str) -> serde_json::Result<Option<Self>> {
         let object: Value = serde_json::from_str(json)?;
-        let metadata =
-            ["/metadata/labels", "/metadata/annotations", "/metadata/deletionTimestamp"].map(|it| object.at(it));
+        let metadata = ["labels", "annotations", "deletionTimestamp"].map(|field| &object["metadata"][field]);
         // With no generation to go by, the field managers' records tell a change of status from any other.
         let (status, others): (Vec<_>, Vec<_>) =
-            object.items("/metadata/managedFields").iter().partition(|it| it["subresource"] == "status");
-        let by_managers = !status.is_empty() && object.at("/metadata/generation").is_null();
-        let version = if by_managers { json!([object.at("/metadata/uid"), others]) } else { json!(binding(&object)) };
+            object.managed_fields().iter().partition(|it| it["subresource"] == "status");
+        let by_managers = !status.is_empty() && object.generation().is_none();
+        let version = if by_managers { json!([object.uid(), others]) } else { json!(binding(&object)) };
         Ok(Some(Self {
             workload: ownership::owner(&object),
             fingerprint: Digest::of_json(&(version, metadata)),

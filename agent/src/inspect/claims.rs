@@ -8,14 +8,15 @@ use ballast_core::{
     member::{
         approval::Approval,
         assess::grows_with_its_template,
-        claims::{self, Claims, TEMPLATES},
-        diff::REQUESTED_SIZE,
+        claims::{self, Claims},
         growth::needs_request,
         interruption::Interruption,
         json::Object,
         needs,
+        typed::{Claim, StatefulSet},
         view::{Pod, Set, binding},
     },
+    outcome::FailureReason,
     plan::risks,
 };
 use futures::future::{join_all, try_join_all};
@@ -42,14 +43,33 @@ impl Inspector<'_> {
             return Ok(self.namespace.claims(names.collect()).await?);
         }
         let stems: HashSet<&str> = stems.iter().map(|(stem, _)| stem.as_str()).collect();
+        let mut claims = Claims::new();
+        for mut claim in self.all_claims().await?.flatten() {
+            if Pod::place_of(claim.name()).is_some_and(|(stem, _)| stems.contains(stem)) {
+                claim.put("/metadata/managedFields", Value::Null);
+                claims.insert(claim.name().into(), claim);
+            }
+        }
+        Ok(claims)
+    }
+
+    /// The names of the claims that would be deleted along with this set. None may be missed.
+    pub(super) async fn claims_owned_by(&self, set: &Value) -> Result<Vec<String>, Interruption> {
+        let unreadable = |_| FailureReason::ApiUnavailable.because("unreadable reply").on("PersistentVolumeClaim");
+        let mut names = Vec::new();
+        for claim in self.all_claims().await? {
+            let claim = claim.map_err(unreadable).map_err(Interruption::Transient)?;
+            if claim.is_owned_by(set.uid()) {
+                names.push(claim.name().into());
+            }
+        }
+        Ok(names)
+    }
+
+    /// A namespace may have thousands, so each stays text until its turn.
+    async fn all_claims(&self) -> Result<impl Iterator<Item = serde_json::Result<Value>>, Interruption> {
         let all: Vec<Box<RawValue>> = self.namespace.list("v1", "PersistentVolumeClaim", "").await?;
-        let claims = all.into_iter().filter_map(|text| Value::deserialize(&*text).ok());
-        let ours = claims.filter(|claim| Pod::place_of(claim.name()).is_some_and(|(stem, _)| stems.contains(stem)));
-        let slim = |mut claim: Value| {
-            claim.put("/metadata/managedFields", Value::Null);
-            (claim.name().to_owned(), claim)
-        };
-        Ok(ours.map(slim).collect())
+        Ok(all.into_iter().map(|text| Value::deserialize(&*text)))
     }
 
     /// Each claim template, with every ordinal that its set has or may come to have.
@@ -77,11 +97,11 @@ impl Inspector<'_> {
     ) -> Result<Vec<String>, Interruption> {
         let claims = self.claims().await?;
         let tries = growth.iter().map(async |growth| {
-            if !growth.size.parse().is_ok_and(|size| needs_request(&claims[&growth.claim], size)) {
+            if !growth.size.parse().is_ok_and(|size| needs_request(Claim(&claims[&growth.claim]), size)) {
                 return Ok(None);
             }
             let mut patch = json!({});
-            patch.put(REQUESTED_SIZE, growth.size.as_str());
+            patch.put(Claim::REQUESTED_SIZE, growth.size.as_str());
             let id = ObjectId::core("PersistentVolumeClaim", &growth.claim);
             match self.namespace.patch(&id, &patch, Write::DryRun).await.map_err(Interruption::from) {
                 Err(Interruption::Fail(_)) if !grows_with_its_template(live, next, &growth.claim) => Ok(Some(id.name)),
@@ -94,7 +114,7 @@ impl Inspector<'_> {
     /// Older API servers accept any claim template, and only the claims made from it are refused.
     pub(super) async fn try_new_claims(&self, next: &Value) -> Result<(), Interruption> {
         let (set, existing) = (Set::of(next), self.claims().await?);
-        for template in next.items(TEMPLATES) {
+        for template in StatefulSet(next).claim_templates() {
             let mut names = set.ordinals.clone().map(|ordinal| set.claim(template.name(), ordinal));
             let (name, replaces) = match names.find(|name| !existing.contains_key(name)) {
                 Some(missing) => (missing, false),

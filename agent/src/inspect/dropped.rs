@@ -7,16 +7,13 @@ use ballast_core::{
     id::ObjectId,
     member::{
         agent_limits::holds_data,
-        assess::WHEN_DELETED,
         interruption::Interruption,
-        journal,
-        json::Object,
-        needs, ownership,
+        journal, needs, ownership,
+        typed::StatefulSet,
         view::{Set, binding},
     },
 };
 use futures::future::try_join_all;
-use serde_json::Value;
 
 use super::Inspector;
 
@@ -46,15 +43,11 @@ impl Inspector<'_> {
             return Err(wait.with_backoff());
         }
         let kept = ownership::is_kept_by_manifest(&live);
-        let deletes_claims = live.text(WHEN_DELETED) == Some("Delete");
+        let deletes_claims = StatefulSet(&live).deletes_claims_when_deleted();
         let mut claims: BTreeSet<String> = set.iter().flat_map(|set| set.claims(set.ordinals.clone())).collect();
         if deletes_claims {
             // Those of an earlier scale-down go too.
-            let all: Vec<Value> = self.namespace.list("v1", "PersistentVolumeClaim", "").await?;
-            let owned = |claim: &&Value| {
-                claim.items("/metadata/ownerReferences").iter().any(|it| it["uid"] == live["metadata"]["uid"])
-            };
-            claims.extend(all.iter().filter(owned).map(|claim| claim.name().into()));
+            claims.extend(self.claims_owned_by(&live).await?);
         }
         Ok(Some(Dropped {
             keep: holds_data(&object) || needed || kept,

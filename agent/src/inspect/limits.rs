@@ -9,6 +9,7 @@ use ballast_core::{
         json::Object,
         labels, needs,
         quota::{Demand, Usage},
+        typed::PodOwner,
         view::{Pod, Set},
     },
     plan::removes_early,
@@ -84,9 +85,9 @@ impl Inspector<'_> {
         let staying: Vec<Usage> =
             all.iter().filter(|pod| ordinal(pod).is_some_and(|it| set.ordinals.contains(&it))).cloned().collect();
 
-        let mut new = Usage::of(next.at("/spec/template"));
+        let mut new = Usage::of(PodOwner(next).template().0);
         if let Some((pod, live)) = staying.first().zip(self.live.get(&set.id())) {
-            new.add_injected(pod, &Usage::of(live.at("/spec/template")));
+            new.add_injected(pod, &Usage::of(PodOwner(live).template().0));
         }
         // Under a name that is free, or the reply would not show what admission made of it.
         let unused = all.iter().filter_map(ordinal).map(|it| it.saturating_add(1)).fold(set.ordinals.start, u32::max);

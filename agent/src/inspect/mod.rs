@@ -33,6 +33,7 @@ use ballast_core::{
         journal::{self, Journal},
         json::Object,
         labels, secrets,
+        typed::PodOwner,
         view::{Pods, binding},
     },
     outcome::{FailureReason, Wait, WaitReason},
@@ -127,8 +128,7 @@ pub struct Version {
 
 impl Version {
     pub fn of(object: &Value) -> Self {
-        let resource_version = object.text("/metadata/resourceVersion").unwrap_or_default().into();
-        Self { binding: binding(object), resource_version }
+        Self { binding: binding(object), resource_version: object.resource_version().into() }
     }
 }
 
@@ -253,7 +253,7 @@ fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, journal: &Journal) ->
     let wanted = |id: &ObjectId| (!journal.inventory.contains(id) && !id.is("batch", "Job")) || id.is("", "ConfigMap");
     let manifests = bundle.manifests.iter().filter(|it| wanted(it.id())).filter_map(|manifest| {
         let mut object = desired::snapshot(live.get(manifest.id())?);
-        if manifest.value().at("/spec/replicas").is_null() {
+        if !PodOwner(&manifest.value()).names_replicas() {
             object.put("/spec/replicas", Value::Null);
         }
         Some(Manifest::new(&object).map(Arc::new))

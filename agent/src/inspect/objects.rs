@@ -6,7 +6,7 @@ use ballast_core::{
     id::{Digest, ObjectId},
     member::{
         claims,
-        diff::{differences, requested_size},
+        diff::differences,
         disruption::Group,
         interruption::{ApiError, Interruption},
         jobs,
@@ -14,6 +14,7 @@ use ballast_core::{
         labels, secrets,
         services::{self, Component},
         strategy,
+        typed::{Claim, PodOwner},
         view::binding,
     },
     outcome::WaitReason,
@@ -146,7 +147,9 @@ impl Inspector<'_> {
         }
         let trial = strategy::trial(object, live);
         let mut applied = self.try_apply(id, trial.as_ref().unwrap_or(object), live, adopt).await?;
-        trial.inspect(|_| applied.put(strategy::FIELD, object.at(strategy::FIELD).clone()));
+        if trial.is_some() {
+            applied.put(strategy::FIELD, object.at(strategy::FIELD).clone());
+        }
 
         let mut part = Part { has_strays: adopt, notes, ..Part::default() };
         if !adopt {
@@ -157,7 +160,8 @@ impl Inspector<'_> {
             Some(refusal) => part.notes.push(format!("{id} is still headless: {}", refusal.message)),
             None => {}
         }
-        let has_outgrown = |manifest: &Manifest| requested_size(object) > requested_size(&manifest.value());
+        let has_outgrown =
+            |manifest: &Manifest| Claim(object).requested_size() > Claim(&manifest.value()).requested_size();
         if id.is("", "PersistentVolumeClaim") && self.intent.bundle.manifest(id).is_some_and(has_outgrown) {
             part.notes.push(format!("{id} has grown past its manifest's size, and cannot shrink"));
             part.left = self.intent.rollback.then(|| format!("{id} (it has grown, and cannot shrink)"));
@@ -170,10 +174,10 @@ impl Inspector<'_> {
     }
 
     fn deployment(&self, id: &ObjectId, object: &Value, part: &mut Part) {
-        let (live, replicas) = (self.live.get(id), |object: &Value| object.count("/spec/replicas").unwrap_or(1));
+        let (live, replicas) = (self.live.get(id), |object: &Value| PodOwner(object).replicas().unwrap_or(1));
         part.group = Some(Group {
             object: id.clone(),
-            labels: object.labels("/spec/template/metadata/labels"),
+            labels: PodOwner(object).template().labels(),
             live_replicas: live.map_or(0, replicas),
             replicas: replicas(object),
             restarts: false,
@@ -223,7 +227,7 @@ impl Inspector<'_> {
         object.annotate(labels::RUN, Digest::of_json(attempt).to_string());
         self.try_apply_new(id, &object, live.is_some()).await?;
         if finding.early || (finding.before && !jobs::is_deleted_after(&object, true)) {
-            let labels = object.labels("/spec/template/metadata/labels");
+            let labels = PodOwner(&object).template().labels();
             part.group = Some(Group { object: id.clone(), labels, live_replicas: 0, replicas: 0, restarts: false });
         }
         part.findings.jobs.push(finding);

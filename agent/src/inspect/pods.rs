@@ -10,6 +10,7 @@ use ballast_core::{
         json::Object,
         needs::{self, Use},
         providers::{Providers, Supply},
+        typed::PodOwner,
     },
     outcome::{Failure, FailureReason, WaitReason},
 };
@@ -124,7 +125,7 @@ impl Inspector<'_> {
         if owner.is_stateful_set() {
             return self.pods_of(&owner.name).values().any(|pod| pod.is_up());
         }
-        self.live.get(owner).and_then(|live| live.count("/status/availableReplicas")).is_some_and(|pods| pods > 0)
+        self.live.get(owner).is_some_and(|live| PodOwner(live).available_replicas() > 0)
     }
 
     /// Gives whether the answer holds for the cluster as it will be.

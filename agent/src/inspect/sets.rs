@@ -16,6 +16,7 @@ use ballast_core::{
         labels, ownership, probation, recreate, repeats, roll,
         services::Component,
         strays,
+        typed::{PodOwner, Service, StatefulSet},
         view::{Pods, Set, SetWithPods, own_strategy, shared_labels},
     },
     outcome::{FailureReason, Wait},
@@ -58,7 +59,7 @@ impl Inspector<'_> {
 
     pub(super) fn service_selectors(&self) -> Vec<Labels> {
         let services = self.intent.bundle.manifests.iter().filter(|it| it.id().is("", "Service"));
-        services.map(|service| service.value().labels("/spec/selector")).collect()
+        services.map(|service| Service(&service.value()).selector()).collect()
     }
 
     pub(super) async fn set(&self, manifest: &Manifest, services: &[Labels]) -> Result<Part, Interruption> {
@@ -80,7 +81,7 @@ impl Inspector<'_> {
         };
 
         let mut part = Part { has_strays: adopt, ..Part::default() };
-        if let Err(refusal) = update_strategy::check(manifest.value().at("/spec/updateStrategy")) {
+        if let Err(refusal) = update_strategy::check(StatefulSet(&manifest.value()).update_strategy()) {
             // A set that runs with it already runs on.
             if !self.intent.rollback && live.is_none_or(|live| own_strategy(live) != own_strategy(&object) || adopt) {
                 return Err(refusal.on(id).into());
@@ -131,7 +132,7 @@ impl Inspector<'_> {
         part.notes.extend(notes.into_iter().chain(live.and_then(|live| ownership::handover(live, adopt))));
         part.group = Some(Group {
             object: id.clone(),
-            labels: next.labels("/spec/template/metadata/labels"),
+            labels: PodOwner(&next).template().labels(),
             live_replicas: live.map_or(0, |_| finding.live_replicas),
             replicas: finding.replicas,
             restarts: evicts,
@@ -149,12 +150,12 @@ impl Inspector<'_> {
     fn desired_set(&self, manifest: &Manifest, pods: &Pods) -> Result<Value, Interruption> {
         let (id, live, journal) = (manifest.id(), self.live.get(manifest.id()), self.request.journal);
         let mut object = self.desired(manifest, live);
-        if object.at("/spec/replicas").is_null() {
+        if !PodOwner(&object).names_replicas() {
             let remembered = journal.size_in_hand(id);
             let found = || journal.sizes.get(&id.name).copied().unwrap_or(1).max(live_replicas(None, &object, pods));
             object.put("/spec/replicas", remembered.unwrap_or_else(found));
         } else if let Some(size) = journal.size_in_hand(id)
-            && manifest.value().at("/spec/replicas").is_null()
+            && !PodOwner(&manifest.value()).names_replicas()
             && !live.is_some_and(strays::is_scaled_by_another)
         {
             object.put("/spec/replicas", size.min(Set::of(&object).replicas()));
@@ -241,7 +242,7 @@ impl Inspector<'_> {
         }
         let mut update = object.clone();
         if adopt {
-            update.put("/spec/updateStrategy", live.at("/spec/updateStrategy").clone());
+            update.put("/spec/updateStrategy", StatefulSet(live).update_strategy().clone());
         }
         let requested = live.annotation(labels::RECREATED) != object.annotation(labels::RECREATED) && !adopt;
         let refusal = match self.try_apply(id, &update, live, adopt).await {

@@ -14,6 +14,7 @@ use ballast_core::{
         interruption::Interruption,
         journal::{Drain, Journal},
         json::Object,
+        typed::{Container, PodOwner},
         view::{Pod, SetWithPods, binding},
     },
     outcome::{Failure, FailureReason, Wait, WaitReason},
@@ -98,7 +99,7 @@ impl<'a> Executor<'a> {
             return Checking::Ended(Ok(()));
         }
         let set = pod.place().and_then(|(set, _)| self.body(&ObjectId::stateful_set(set)).ok()).unwrap_or_default();
-        let containers = set.items("/spec/template/spec/containers").iter().filter_map(|it| it.text("/name"));
+        let containers = PodOwner(&set).template().spec().containers().filter_map(Container::name);
         let subject = probe::Subject {
             containers: containers.map(String::from).collect(),
             api: self.agent.api.clone(),
@@ -143,7 +144,7 @@ impl<'a> Executor<'a> {
                 else {
                     continue;
                 };
-                let hooks = self.hooks(&live.labels("/metadata/labels"));
+                let hooks = self.hooks(&live.all_labels());
                 let checks = hooks.iter().flat_map(|hook| hook.after_start.clone()).collect();
                 let checking = self.start_checks("afterStart", pod, checks, Duration::ZERO);
                 self.run.checks.after_start.insert(pod.uid.clone(), checking);

@@ -1,7 +1,5 @@
 //! The steps that wait for other controllers: Jobs and Deployments.
 
-use std::time::Duration;
-
 use ballast_core::{
     findings::JobFinding,
     id::ObjectId,
@@ -12,6 +10,7 @@ use ballast_core::{
         journal::Journal,
         json::Object,
         labels,
+        typed::Job,
         view::binding,
     },
     outcome::{FailureReason, WaitReason},
@@ -21,7 +20,6 @@ use serde_json::{Value, json};
 use super::Executor;
 use crate::cluster::{Propagation, Write};
 
-const TTL: &str = "/spec/ttlSecondsAfterFinished";
 /// A Job that removed itself the moment it ended could never be seen to have passed.
 const SHORTEST_TTL: u32 = 300;
 
@@ -49,7 +47,7 @@ impl Executor<'_> {
             }
             None => {
                 self.before_writing(&id, &job).await?;
-                job.put(TTL, job.count(TTL).map(|seconds| seconds.max(SHORTEST_TTL)));
+                job.put(Job::TTL, Job(&job).ttl_seconds().map(|seconds| seconds.max(SHORTEST_TTL)));
                 let created = self.namespace().apply_new(&id, job, Write::Real).await;
                 self.created(&id, created)?
             }
@@ -64,11 +62,9 @@ impl Executor<'_> {
         if self.has_passed(&job).await? {
             return Ok(());
         }
-        let own_limit = job.at("/spec/activeDeadlineSeconds").as_u64().map(Duration::from_secs);
-        let limit = self.change.policy.pod_timeout.max(own_limit.unwrap_or_default());
+        let limit = self.change.policy.pod_timeout.max(Job(&job).active_deadline().unwrap_or_default());
         // One that started early may have had to wait for the pods.
-        let began =
-            job.text("/metadata/creationTimestamp").and_then(|time| time.parse().ok()).filter(|_| !finding.early);
+        let began = job.created().filter(|_| !finding.early);
         let deadline = after(began.unwrap_or(self.since(lane)), limit);
         if self.now >= deadline {
             let message = format!("it did not finish within {limit:?}");
@@ -94,7 +90,7 @@ impl Executor<'_> {
             match jobs::is_complete(&job) {
                 Ok(false) => patch.put("/spec/suspend", true),
                 // Not at once: the failure must be in the journal first, or the Job would run again after a crash.
-                Err(_) if jobs::is_deleted_after(&job, false) => patch.put(TTL, SHORTEST_TTL),
+                Err(_) if jobs::is_deleted_after(&job, false) => patch.put(Job::TTL, SHORTEST_TTL),
                 Ok(true) | Err(_) => continue,
             }
             match self.namespace().patch(&id, &patch, Write::Real).await.map_err(Interruption::from) {

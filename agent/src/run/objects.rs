@@ -7,10 +7,10 @@ use ballast_core::{
     findings::Binding,
     id::ObjectId,
     member::{
-        assess::destroys_claims,
         interruption::{ApiError, Interruption},
         json::Object,
         labels, needs, ownership, roll, secrets, strategy, strays,
+        typed::{PodObject, StatefulSet},
         view::{Set, binding},
     },
     outcome::{FailureReason, WaitReason},
@@ -142,7 +142,10 @@ impl Executor<'_> {
         if let Some(doubts) = self.run.inspection.doubts.get(id).filter(|doubts| doubts.unproven) {
             can_start(self.namespace(), id, object, Some(doubts)).await?;
         }
-        if id.is_stateful_set() && destroys_claims(object) && self.run.inspection.versions.contains_key(id) {
+        if id.is_stateful_set()
+            && StatefulSet(object).deletes_claims_when_scaled()
+            && self.run.inspection.versions.contains_key(id)
+        {
             self.scaled_down(id, Set::of(object).replicas()).await?;
         }
         Ok(())
@@ -152,7 +155,7 @@ impl Executor<'_> {
     /// may not show that pod.
     pub(super) async fn scaled_down(&self, id: &ObjectId, replicas: u32) -> Result<(), Interruption> {
         let live = self.unchanged(id).await?;
-        if destroys_claims(&live) {
+        if StatefulSet(&live).deletes_claims_when_scaled() {
             return Ok(());
         }
         roll::scaled_down(&self.namespace().running(Set::of(&live)).await?, replicas)
@@ -237,7 +240,7 @@ struct References(Vec<ObjectId>);
 
 impl From<Value> for References {
     fn from(pod: Value) -> Self {
-        let runs = !pod.is_terminating() && !matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
+        let runs = !pod.is_terminating() && !PodObject(&pod).has_ended();
         Self(needs::references(&pod).filter(|_| runs).collect())
     }
 }

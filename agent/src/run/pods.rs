@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use ballast_core::{
     id::{Digest, ObjectId, Uid},
     member::{
-        assess::{WHEN_SCALED, destroys_claims},
         health::{self, after},
         interruption::Interruption,
         json::Object,
         labels,
         roll::{self, Move, Rules},
+        typed::StatefulSet,
         view::{Pod, SetWithPods},
     },
     outcome::WaitReason,
@@ -129,7 +129,9 @@ impl Executor<'_> {
         let shard = if shard.is_empty() { &alone } else { shard };
         match self.decide(shard, set, &BTreeSet::new(), &decision).await? {
             // The pods are gone and their claims are not, so the manifest's own policy can do no harm now.
-            Move::Done if keep_claims && self.body(&id).is_ok_and(|body| destroys_claims(&body)) => {
+            Move::Done
+                if keep_claims && self.body(&id).is_ok_and(|body| StatefulSet(&body).deletes_claims_when_scaled()) =>
+            {
                 self.scaled_down(&id, replicas).await?;
                 self.resize(&id, replicas, false).await
             }
@@ -204,8 +206,8 @@ impl Executor<'_> {
         let listed = self.run.inspection.bodies.contains_key(id);
         let mut object = if listed { self.body(id)? } else { json!({}) };
         object.put("/spec/replicas", replicas);
-        if keep_claims && (!listed || destroys_claims(&object)) {
-            object.put(WHEN_SCALED, "Retain");
+        if keep_claims && (!listed || StatefulSet(&object).deletes_claims_when_scaled()) {
+            object.put(StatefulSet::WHEN_SCALED, "Retain");
         }
         self.update(id, object, !listed).await.map(drop)
     }

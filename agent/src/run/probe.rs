@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ballast_core::{
     link::{Check, Probe},
     member::{
-        json::Object,
+        typed::{Container, PodObject},
         view::{Pod, binding},
     },
     outcome::{Failure, FailureReason, Wait, WaitReason},
@@ -67,13 +67,13 @@ impl Subject {
         let live = live.filter(|live| binding(live).uid == self.pod.uid).context("the pod is gone")?;
         match probe {
             Probe::HttpGet { port, path } => {
-                let address = live.text("/status/podIP").context("the pod has no address")?.parse()?;
+                let address = PodObject(&live).address().context("the pod has no address")?.parse()?;
                 time::timeout(HTTP_DEADLINE, http_get(address, *port, path)).await.context("no reply")?
             }
             Probe::Exec { container, command } => {
-                let running = live.items("/spec/containers");
-                let own = self.containers.iter().find(|name| running.iter().any(|it| it["name"] == **name));
-                let container = container.as_ref().or(own).map(String::as_str).or(live.text("/spec/containers/0/name"));
+                let running: Vec<&str> = PodObject(&live).spec().containers().filter_map(Container::name).collect();
+                let own = self.containers.iter().map(String::as_str).find(|name| running.contains(name));
+                let container = container.as_deref().or(own).or(running.first().copied());
                 self.exec(container.unwrap_or_default(), command).await
             }
         }

@@ -129,7 +129,7 @@ async fn drive(
                 if recreation.carried.entries("").next().is_some() && !live.as_ref().is_some_and(ownership::has_keeper)
                 {
                     // A second owner keeps these fields when the next apply leaves them out.
-                    let uid = live.as_ref().map(|live| live.at("/metadata/uid"));
+                    let uid = live.as_ref().map(Object::uid);
                     let mut carried =
                         json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": {"name": name, "uid": uid}});
                     fill(&mut carried, &recreation.carried);

@@ -7,11 +7,11 @@ use ballast_core::{
     id::ObjectId,
     member::{
         assess::grows_with_its_template,
-        claims::{self, TEMPLATES},
-        diff::{REQUESTED_SIZE, requested_size},
+        claims,
         growth::{Mount, Progress, progress},
         interruption::Interruption,
         json::Object,
+        typed::Claim,
         view::{Set, binding},
     },
     outcome::{FailureReason, WaitReason},
@@ -26,13 +26,13 @@ impl Executor<'_> {
     /// nothing would show that the claim is to grow.
     pub(super) async fn check_grown(&self, live: &Value, next: &Value) -> Result<(), Interruption> {
         let set = &Set::of(live);
-        let growing = || next.items(TEMPLATES).iter().filter(|template| claims::grows(live, template));
+        let growing = || claims::growing(live, next);
         let names: Vec<String> = growing()
-            .flat_map(|template| set.ordinals.clone().map(|ordinal| set.claim(template.name(), ordinal)))
+            .flat_map(|template| set.ordinals.clone().map(move |ordinal| set.claim(template.name(), ordinal)))
             .collect();
         let claims = self.namespace().claims(names).await?;
         let mut growth = claims::growth(growing(), &set.name, set.ordinals.clone(), &claims).into_iter();
-        match growth.find(|it| it.size.parse().is_ok_and(|size| requested_size(&claims[&it.claim]) < size)) {
+        match growth.find(|it| it.size.parse().is_ok_and(|size| Claim(&claims[&it.claim]).requested_size() < size)) {
             Some(missed) => Err(Interruption::Conflict(ObjectId::core("PersistentVolumeClaim", &missed.claim))),
             None => Ok(()),
         }
@@ -78,8 +78,8 @@ impl Executor<'_> {
                 Progress::NeedsRestart => due.extend(old_pod.map(|pod| pod.uid.clone())),
                 Progress::Unrequested => {
                     // With its version, so that a claim that someone has just made larger is not made smaller.
-                    let mut patch = json!({"metadata": {"resourceVersion": claim.at("/metadata/resourceVersion")}});
-                    patch.put(REQUESTED_SIZE, growth.size.as_str());
+                    let mut patch = json!({"metadata": {"resourceVersion": claim.resource_version()}});
+                    patch.put(Claim::REQUESTED_SIZE, growth.size.as_str());
                     self.namespace().patch(&id, &patch, Write::Real).await?;
                 }
             }

@@ -8,23 +8,19 @@ use crate::{
     findings::{Growth, SetChange, SetFinding},
     id::ObjectId,
     member::{
-        claims::{self, ATTRIBUTES_CLASS, CLASS, Claims, TEMPLATES},
-        diff::requested_size,
+        claims::{self, Claims},
         growth::needs_request,
         json::Object,
         quota::Demand,
         recreate,
         services::CHANGED_LABEL,
+        typed::{Claim, PodOwner, StatefulSet},
         view::{Pod, Pods, Set, SetWithPods, binding},
     },
     outcome::{Failure, FailureReason, Wait},
     quantity::Quantity,
     selector::{Labels, Selector},
 };
-
-const TEMPLATE_LABELS: &str = "/spec/template/metadata/labels";
-pub const WHEN_SCALED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
-pub const WHEN_DELETED: &str = "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted";
 
 #[derive(Debug)]
 pub struct Evidence<'a> {
@@ -61,21 +57,16 @@ pub struct Assessment {
 
 /// How many pods a set has; or, if it is gone, how many it left behind.
 pub fn live_replicas(live: Option<&Value>, next: &Value, pods: &Pods) -> u32 {
-    let first = next.count("/spec/ordinals/start").unwrap_or(0);
+    let first = StatefulSet(next).first_ordinal();
     let reach = |highest: Option<u32>| highest.map_or(0, |highest| (highest + 1).saturating_sub(first));
     let Some(live) = live else { return reach(pods.keys().next_back().copied()) };
     let set = Set::of(live);
-    if !destroys_claims(next) || destroys_claims(live) {
+    if !StatefulSet(next).deletes_claims_when_scaled() || StatefulSet(live).deletes_claims_when_scaled() {
         return set.replicas();
     }
     // A pod that has yet to be scaled away would take its claims along under the new policy. One that there is no use in
     // waiting for is counted, so that it stays or is scaled away with approval.
     set.replicas().max(reach(SetWithPods { set: set.into(), pods: pods.clone() }.stranded()))
-}
-
-/// Whether the claims of a pod that is scaled away go with it.
-pub fn destroys_claims(set: &Value) -> bool {
-    set.text(WHEN_SCALED) == Some("Delete")
 }
 
 pub fn assess(evidence: &Evidence) -> Result<Assessment, Failure> {
@@ -88,7 +79,7 @@ pub fn assess(evidence: &Evidence) -> Result<Assessment, Failure> {
         name: new.name.clone(),
         shard: evidence
             .shard_label
-            .and_then(|key| next.label(key).or(next.at(TEMPLATE_LABELS)[key].as_str()))
+            .and_then(|key| next.label(key).or(PodOwner(next).template().label(key)))
             .map(String::from),
         live: live.map(binding),
         adopt: evidence.adopt,
@@ -100,7 +91,7 @@ pub fn assess(evidence: &Evidence) -> Result<Assessment, Failure> {
         ..SetFinding::default()
     };
 
-    let same_template = live.is_some_and(|live| live.at("/spec/template") == next.at("/spec/template"));
+    let same_template = live.is_some_and(|live| PodOwner(live).template() == PodOwner(next).template());
     let future =
         Set { update_revision: old.as_ref().map(|it| it.update_revision.clone()).unwrap_or_default(), ..new.clone() };
     let restarting = || pods.range(first..first + wanted).filter(|(_, pod)| !same_template || future.is_stale(pod));
@@ -123,7 +114,7 @@ pub fn assess(evidence: &Evidence) -> Result<Assessment, Failure> {
             blocker = recreate::foreseen_blocker(&running, &new);
         }
     }
-    if live.into_iter().chain([next]).any(destroys_claims) {
+    if live.into_iter().chain([next]).any(|set| StatefulSet(set).deletes_claims_when_scaled()) {
         finding.doomed_claims = new.claims(first + wanted..first + had);
     }
 
@@ -139,16 +130,15 @@ pub fn assess(evidence: &Evidence) -> Result<Assessment, Failure> {
 fn weigh_claims(evidence: &Evidence, claims: &Claims, finding: &SetFinding) -> Result<(Demand, Vec<String>), Failure> {
     let (set, mut demand, mut notes) = (Set::of(evidence.next), Demand::default(), Vec::new());
     let growing: HashSet<&str> = finding.growth.iter().map(|it| it.claim.as_str()).collect();
-    for template in evidence.next.items(TEMPLATES) {
-        let (size, mut missing) = (requested_size(template), set.replicas());
+    for template in StatefulSet(evidence.next).claim_templates() {
+        let (size, mut missing) = (template.requested_size(), set.replicas());
         for claim in claims::made_from(claims, template, &set.name, set.ordinals.clone()) {
             missing -= 1;
             if let Some(why) = obstacle(evidence, claim, template).filter(|_| finding.differs() && !evidence.rollback) {
-                let id = ObjectId::core("PersistentVolumeClaim", claim.name());
-                return Err(FailureReason::UnsafeChange.because(why).on(id));
+                return Err(FailureReason::UnsafeChange.because(why).on(claim.id()));
             }
             if growing.contains(claim.name()) {
-                demand.add_storage(claim, Quantity((size.0 - requested_size(claim).0).max(0)), 0);
+                demand.add_storage(claim, Quantity((size.0 - claim.requested_size().0).max(0)), 0);
             } else {
                 notes.extend(claims::mismatch(claim, template));
             }
@@ -161,12 +151,12 @@ fn weigh_claims(evidence: &Evidence, claims: &Claims, finding: &SetFinding) -> R
 }
 
 /// Why the change cannot go ahead with this claim as it is.
-fn obstacle(evidence: &Evidence, claim: &Value, template: &Value) -> Option<&'static str> {
+fn obstacle(evidence: &Evidence, claim: Claim, template: Claim) -> Option<&'static str> {
     let before = evidence.live.and_then(|live| claims::counterpart(live, template));
-    let is_retuned = before.is_some_and(|before| claims::differs_in(ATTRIBUTES_CLASS, before, template));
-    if claim.text("/status/phase") == Some("Pending") && claims::differs_in(CLASS, claim, template) {
+    let is_retuned = before.is_some_and(|before| claims::differs_in(Claim::ATTRIBUTES_CLASS, before, template));
+    if claim.is_pending() && claims::differs_in(Claim::CLASS, claim, template) {
         Some("it was never bound, and asks for another class than its template; delete it, or its pod cannot start")
-    } else if is_retuned && claims::differs_in(ATTRIBUTES_CLASS, claim, template) {
+    } else if is_retuned && claims::differs_in(Claim::ATTRIBUTES_CLASS, claim, template) {
         Some("a template's volumeAttributesClassName reaches no claim that exists; set it on the claims first")
     } else {
         None
@@ -175,7 +165,7 @@ fn obstacle(evidence: &Evidence, claim: &Value, template: &Value) -> Option<&'st
 
 /// The new labels that the set's selector, or a Service in front of it, will ask of the pods that run now.
 fn gained_labels(evidence: &Evidence, live: &Value, selector: &Selector) -> Result<Labels, Failure> {
-    let (before, wanted) = (live.labels(TEMPLATE_LABELS), evidence.next.labels(TEMPLATE_LABELS));
+    let (before, wanted) = (PodOwner(live).template().labels(), PodOwner(evidence.next).template().labels());
     let in_front = evidence.services.iter().filter(|it| it.iter().all(|(key, value)| wanted.get(key) == Some(value)));
     let asked = selector.keys().chain(in_front.flat_map(Labels::keys));
     let gained: Labels = asked
@@ -192,13 +182,15 @@ fn gained_labels(evidence: &Evidence, live: &Value, selector: &Selector) -> Resu
 fn growth(evidence: &Evidence, live: &Value, claims: &Claims, had: u32) -> Vec<Growth> {
     let set = Set::of(evidence.next);
     let (growing, others): (Vec<_>, Vec<_>) =
-        evidence.next.items(TEMPLATES).iter().partition(|it| claims::grows(live, it));
+        StatefulSet(evidence.next).claim_templates().partition(|it| claims::grows(live, *it));
     let widest = set.ordinals.start..set.ordinals.end.max(set.ordinals.start + had);
     let mut growth = claims::growth(growing, &set.name, widest, claims);
     if evidence.catch_up {
         // Each is asked once. One that does not grow then is noted, and must not hold up every later revision.
         let behind = claims::growth(others, &set.name, set.ordinals.clone(), claims).into_iter();
-        growth.extend(behind.filter(|it| it.size.parse().is_ok_and(|size| needs_request(&claims[&it.claim], size))));
+        growth.extend(
+            behind.filter(|it| it.size.parse().is_ok_and(|size| needs_request(Claim(&claims[&it.claim]), size))),
+        );
     }
     growth.retain(|it| !evidence.cannot_grow.contains(&it.claim));
     growth
@@ -206,6 +198,6 @@ fn growth(evidence: &Evidence, live: &Value, claims: &Claims, had: u32) -> Vec<G
 
 /// Whether this claim grows because its template does in this very change.
 pub fn grows_with_its_template(live: &Value, next: &Value, claim: &str) -> bool {
-    let mut growing = next.items(TEMPLATES).iter().filter(|template| claims::grows(live, template));
+    let mut growing = claims::growing(live, next);
     growing.any(|it| Pod::place_of(claim).is_some_and(|(stem, _)| stem == claims::stem(it.name(), next.name())))
 }

@@ -7,18 +7,12 @@ use serde_json::Value;
 use crate::{
     findings::Growth,
     member::{
-        diff::{REQUESTED_SIZE, requested_size},
         journal::Journal,
         json::Object,
-        view::{Pod, Set, binding},
+        typed::{Claim, PodOwner, StatefulSet},
+        view::{Pod, Set},
     },
-    quantity::Quantity,
 };
-
-pub const TEMPLATES: &str = "/spec/volumeClaimTemplates";
-const CONTAINERS: &str = "/spec/template/spec/containers";
-pub const CLASS: &str = "/spec/storageClassName";
-pub const ATTRIBUTES_CLASS: &str = "/spec/volumeAttributesClassName";
 
 /// Claims that exist, by name.
 pub type Claims = BTreeMap<String, Value>;
@@ -31,14 +25,14 @@ pub fn stem(template: &str, set: &str) -> String {
 /// Those of a template's claims that exist. It takes no longer for a set of many replicas.
 pub fn made_from<'a>(
     claims: &'a Claims,
-    template: &Value,
+    template: Claim,
     set: &str,
     ordinals: Range<u32>,
-) -> impl Iterator<Item = &'a Value> + use<'a> {
+) -> impl Iterator<Item = Claim<'a>> + use<'a> {
     let stem = stem(template.name(), set);
     let neighbours = claims.range(format!("{stem}-")..format!("{stem}."));
     let is_ours = move |name: &str| Pod::place_of(name).is_some_and(|(it, at)| it == stem && ordinals.contains(&at));
-    neighbours.filter(move |(name, _)| is_ours(name)).map(|(_, claim)| claim)
+    neighbours.filter(move |(name, _)| is_ours(name)).map(|(_, claim)| Claim(claim))
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,23 +50,19 @@ struct Mount<'a> {
 
 /// Where the containers of a set or Deployment see each of its claims.
 fn mounts(owner: &Value) -> BTreeMap<Source<'_>, Vec<Mount<'_>>> {
-    let plain = owner.items("/spec/template/spec/volumes").iter().filter_map(|volume| {
-        Some((volume.text("/name")?, Source::Plain(volume.text("/persistentVolumeClaim/claimName")?)))
-    });
+    let pod = PodOwner(owner).template().spec();
+    let plain = pod.volumes().filter_map(|volume| Some((volume.name()?, Source::Plain(volume.claim()?))));
     // A template takes the place of the volume of its name.
-    let templates = owner.items(TEMPLATES).iter().map(|it| (it.name(), Source::Template(it.name())));
+    let templates = StatefulSet(owner).claim_templates().map(|it| (it.name(), Source::Template(it.name())));
     let volumes: BTreeMap<&str, Source> = plain.chain(templates).collect();
 
     let mut mounts = BTreeMap::<_, Vec<_>>::new();
     for (volume, source) in volumes {
         let found = mounts.entry(source).or_default();
-        for container in owner.items(CONTAINERS) {
-            let all = container.items("/volumeMounts").iter().chain(container.items("/volumeDevices"));
-            for mount in all.filter(|mount| mount["name"] == volume) {
-                let either = |fields: [&str; 2]| fields.iter().find_map(|field| mount.text(field)).unwrap_or_default();
-                let place = [either(["/mountPath", "/devicePath"]), either(["/subPath", "/subPathExpr"])];
-                let container = container.text("/name").unwrap_or_default();
-                found.push(Mount { container, place: place.map(|path| path.trim_end_matches('/')) });
+        for container in pod.containers() {
+            for mount in container.mounts().filter(|mount| mount.volume == volume) {
+                let place = [mount.path, mount.sub_path].map(|path| path.trim_end_matches('/'));
+                found.push(Mount { container: container.name().unwrap_or_default(), place });
             }
         }
     }
@@ -81,7 +71,8 @@ fn mounts(owner: &Value) -> BTreeMap<Source<'_>, Vec<Mount<'_>>> {
 
 /// The claims in use whose data the new pods would not find: they are left out, or not mounted as they were.
 pub fn abandoned(live: &Value, next: &Value) -> Vec<String> {
-    let stays = |mount: &&Mount| next.items(CONTAINERS).iter().any(|it| it["name"] == mount.container);
+    let next_pod = PodOwner(next).template().spec();
+    let stays = |mount: &&Mount| next_pod.containers().any(|it| it.name() == Some(mount.container));
     let is_found = |before: &[Mount], after: &[Mount]| {
         // A container that is gone may only have been renamed.
         let some_place_stays = before.iter().any(|old| after.iter().any(|new| new.place == old.place));
@@ -117,9 +108,9 @@ pub fn lost(journal: &Journal, live: Option<&Value>, next: &Value, claims: &Clai
         return Vec::new();
     };
     let good = good.value();
-    let had = good.count("/spec/replicas").or(journal.sizes.get(&new.name).copied()).unwrap_or(0);
+    let had = PodOwner(&good).replicas().or(journal.sizes.get(&new.name).copied()).unwrap_or(0);
     // Where the count is another's to set, so is what becomes of the claims above it.
-    let had = if live.is_some() && good.at("/spec/replicas").is_null() { 0 } else { had };
+    let had = if live.is_some() && !PodOwner(&good).names_replicas() { 0 } else { had };
     let mut old = Set::of(&good);
     old.claim_templates.retain(|template| new.claim_templates.contains(template));
     let mut names = old.claims(first_added..new.ordinals.end.min(old.ordinals.start.saturating_add(had)));
@@ -129,7 +120,7 @@ pub fn lost(journal: &Journal, live: Option<&Value>, next: &Value, claims: &Clai
 
 /// The claims of these ordinals that have yet to reach the size of one of these templates.
 pub fn growth<'a>(
-    templates: impl IntoIterator<Item = &'a Value>,
+    templates: impl IntoIterator<Item = Claim<'a>>,
     set: &str,
     ordinals: Range<u32>,
     claims: &Claims,
@@ -137,47 +128,48 @@ pub fn growth<'a>(
     let mut growth = Vec::new();
     for template in templates {
         let existing = made_from(claims, template, set, ordinals.clone());
-        let bound = existing.filter(|claim| claim.text("/status/phase") == Some("Bound") && !claim.is_terminating());
-        growth.extend(bound.filter(|claim| capacity(claim) < requested_size(template)).map(|claim| Growth {
+        let bound = existing.filter(|claim| claim.is_bound() && !claim.0.is_terminating());
+        growth.extend(bound.filter(|claim| claim.capacity() < template.requested_size()).map(|claim| Growth {
             claim: claim.name().into(),
-            uid: binding(claim).uid,
-            size: as_text(template.at(REQUESTED_SIZE)),
+            uid: claim.0.uid().into(),
+            size: as_text(template.written_size()),
         }));
     }
     growth
 }
 
 /// The template of this name as the live set has it.
-pub fn counterpart<'a>(live: &'a Value, template: &Value) -> Option<&'a Value> {
-    live.items(TEMPLATES).iter().find(|before| before.name() == template.name())
+pub fn counterpart<'a>(live: &'a Value, template: Claim) -> Option<Claim<'a>> {
+    StatefulSet(live).claim_templates().find(|before| before.name() == template.name())
 }
 
-pub fn grows(live: &Value, template: &Value) -> bool {
-    counterpart(live, template).is_some_and(|before| requested_size(before) < requested_size(template))
+pub fn grows(live: &Value, template: Claim) -> bool {
+    counterpart(live, template).is_some_and(|before| before.requested_size() < template.requested_size())
 }
 
-pub fn capacity(claim: &Value) -> Quantity {
-    Quantity::from_json(claim.at("/status/capacity/storage")).unwrap_or_default()
+/// The templates of `next` that ask for more than they do in `live`.
+pub fn growing<'a>(live: &'a Value, next: &'a Value) -> impl Iterator<Item = Claim<'a>> {
+    StatefulSet(next).claim_templates().filter(|template| grows(live, *template))
 }
 
 /// Whether the template names this field, and the claim has something else there.
-pub fn differs_in(field: &str, claim: &Value, template: &Value) -> bool {
-    !template.at(field).is_null() && claim.at(field) != template.at(field)
+pub fn differs_in(field: &str, claim: Claim, template: Claim) -> bool {
+    !template.0.at(field).is_null() && claim.0.at(field) != template.0.at(field)
 }
 
 /// A note, if the claim is not as its template has it.
-pub fn mismatch(claim: &Value, template: &Value) -> Option<String> {
-    let id = format!("PersistentVolumeClaim/{}", claim.name());
-    if claim.text("/status/phase") == Some("Bound") && capacity(claim) < requested_size(claim) {
-        return Some(format!("{id} has not grown to the {} that it asks for", as_text(claim.at(REQUESTED_SIZE))));
+pub fn mismatch(claim: Claim, template: Claim) -> Option<String> {
+    let id = claim.id();
+    if claim.is_bound() && claim.capacity() < claim.requested_size() {
+        return Some(format!("{id} has not grown to the {} that it asks for", as_text(claim.written_size())));
     }
-    let others = [CLASS, ATTRIBUTES_CLASS, "/spec/volumeMode", "/spec/accessModes"];
-    let field = if requested_size(claim) != requested_size(template) {
-        REQUESTED_SIZE
+    let others = [Claim::CLASS, Claim::ATTRIBUTES_CLASS, Claim::VOLUME_MODE, Claim::ACCESS_MODES];
+    let field = if claim.requested_size() != template.requested_size() {
+        Claim::REQUESTED_SIZE
     } else {
         others.into_iter().find(|field| differs_in(field, claim, template))?
     };
-    let [has, wants] = [claim, template].map(|object| as_text(object.at(field)));
+    let [has, wants] = [claim, template].map(|object| as_text(object.0.at(field)));
     Some(format!("{id} has {has} where its template has {wants}, and is left alone"))
 }
 

@@ -9,6 +9,7 @@ use crate::{
     member::{
         json::{Object, child},
         labels,
+        typed::{Claim, Container, PodOwner, StatefulSet, Volume},
         view::Set,
     },
 };
@@ -23,49 +24,23 @@ pub struct Use {
 
 /// Of a pod, or of the pods that an object makes.
 pub fn uses(owner: &Value) -> BTreeMap<ObjectId, Use> {
-    let pod_spec = pod_spec(owner);
+    let pod = PodOwner(owner).pod_spec();
+    let variables = pod.init_containers().chain(pod.containers()).flat_map(Container::references);
     let mut uses = BTreeMap::<ObjectId, Use>::new();
-    let mut add = |kind: &str, reference: &Value, name_field: &str| {
-        let Some(name) = reference[name_field].as_str() else { return };
-        let entry = uses.entry(ObjectId::core(kind, name)).or_default();
-        if reference["optional"] != true {
+    for reference in own_volumes(owner).flat_map(Volume::references).chain(variables) {
+        let entry = uses.entry(reference.object.clone()).or_default();
+        if !reference.is_optional() {
             entry.required = true;
-            let keyed = reference.items("/items").iter().chain([reference]);
-            entry.keys.extend(keyed.filter_map(|item| item.text("/key")).map(String::from));
-        }
-    };
-    for volume in own_volumes(owner) {
-        add("Secret", &volume["secret"], "secretName");
-        add("ConfigMap", &volume["configMap"], "name");
-        add("PersistentVolumeClaim", &volume["persistentVolumeClaim"], "claimName");
-        for source in volume.items("/projected/sources") {
-            add("Secret", &source["secret"], "name");
-            add("ConfigMap", &source["configMap"], "name");
-        }
-    }
-    for container in pod_spec.items("/initContainers").iter().chain(pod_spec.items("/containers")) {
-        for variable in container.items("/env") {
-            add("Secret", variable.at("/valueFrom/secretKeyRef"), "name");
-            add("ConfigMap", variable.at("/valueFrom/configMapKeyRef"), "name");
-        }
-        for source in container.items("/envFrom") {
-            add("Secret", &source["secretRef"], "name");
-            add("ConfigMap", &source["configMapRef"], "name");
+            entry.keys.extend(reference.keys().map(String::from));
         }
     }
     uses
 }
 
-fn pod_spec(owner: &Value) -> &Value {
-    let places = ["/spec/template/spec", "/spec/jobTemplate/spec/template/spec"];
-    places.iter().find_map(|place| owner.pointer(place)).unwrap_or(&owner["spec"])
-}
-
 /// A claim template takes the place of the volume of its name, which some charts declare all the same.
-fn own_volumes(owner: &Value) -> impl Iterator<Item = &Value> {
-    let shadowed =
-        |volume: &Value| owner.items("/spec/volumeClaimTemplates").iter().any(|it| volume["name"] == it.name());
-    pod_spec(owner).items("/volumes").iter().filter(move |volume| !shadowed(volume))
+fn own_volumes(owner: &Value) -> impl Iterator<Item = Volume<'_>> {
+    let shadowed = |volume: &Volume| StatefulSet(owner).claim_templates().any(|it| volume.name() == Some(it.name()));
+    PodOwner(owner).pod_spec().volumes().filter(move |volume| !shadowed(volume))
 }
 
 pub fn has_key(object: &Value, key: &str) -> bool {
@@ -74,8 +49,8 @@ pub fn has_key(object: &Value, key: &str) -> bool {
 
 /// All that its pods use, their account, and the Service that gives them their names.
 pub fn references(owner: &Value) -> impl Iterator<Item = ObjectId> + use<> {
-    let account = pod_spec(owner).text("/serviceAccountName").map(|name| ObjectId::core("ServiceAccount", name));
-    let service = owner.text("/spec/serviceName").map(|name| ObjectId::core("Service", name));
+    let account = PodOwner(owner).pod_spec().service_account().map(|name| ObjectId::core("ServiceAccount", name));
+    let service = StatefulSet(owner).service_name().map(|name| ObjectId::core("Service", name));
     uses(owner).into_keys().chain(account).chain(service)
 }
 
@@ -86,14 +61,14 @@ pub fn sample_pod(owner: &Value) -> Value {
 }
 
 pub fn sample_pod_at(owner: &Value, ordinal: u32) -> Value {
-    let template = owner.at("/spec/template");
+    let template = PodOwner(owner).template().0;
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {}, "spec": template["spec"]});
     for field in ["/metadata/labels", "/metadata/annotations"] {
         pod.put(field, template.at(field).clone());
     }
     // Policies refuse pods that no controller owns.
     let kind = if owner["kind"] == "Deployment" { &json!("ReplicaSet") } else { &owner["kind"] };
-    let uid = owner.text("/metadata/uid").unwrap_or("00000000-0000-0000-0000-000000000000");
+    let uid = if owner.uid().is_empty() { "00000000-0000-0000-0000-000000000000" } else { owner.uid() };
     let controller =
         json!({"apiVersion": owner["apiVersion"], "kind": kind, "name": owner.name(), "uid": uid, "controller": true});
     pod.put("/metadata/ownerReferences", [controller]);
@@ -113,12 +88,12 @@ pub fn sample_pod_at(owner: &Value, ordinal: u32) -> Value {
     let claimed = set.claim_templates.iter().map(
         |template| json!({"name": template, "persistentVolumeClaim": {"claimName": set.claim(template, ordinal)}}),
     );
-    pod.put("/spec/volumes", claimed.chain(own_volumes(owner).cloned()).collect::<Value>());
+    pod.put("/spec/volumes", claimed.chain(own_volumes(owner).map(|volume| volume.0.clone())).collect::<Value>());
     pod
 }
 
 /// A claim as Kubernetes would make it from a claim template.
-pub fn sample_claim(template: &Value, name: &str) -> Value {
+pub fn sample_claim(Claim(template): Claim, name: &str) -> Value {
     let mut claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": template["metadata"], "spec": template["spec"]});
     claim.put("/metadata/name", name);
     claim

@@ -6,7 +6,11 @@ use crate::{
     bundle::Bundle,
     findings::{Findings, JobFinding},
     id::ObjectId,
-    member::{journal::Journal, json::Object, needs},
+    member::{
+        journal::Journal,
+        needs,
+        typed::{PodOwner, Volume},
+    },
 };
 
 /// What the platform puts in each namespace, a moment after it is made.
@@ -64,7 +68,7 @@ impl Providers<'_> {
             let group = finding.object.group();
             let is_custom = group.contains('.') && !group.ends_with(".k8s.io") && group != "monitoring.coreos.com";
             let names_it = |object: Value| {
-                mentions(object.at("/metadata/annotations"), &missing.name)
+                mentions(&object["metadata"]["annotations"], &missing.name)
                     || is_custom && mentions(&object["spec"], &missing.name)
             };
             (is_custom && finding.live.is_none()) || self.manifest(&finding.object).is_some_and(names_it)
@@ -73,12 +77,8 @@ impl Providers<'_> {
 
     /// A secret store's CSI driver copies what it mounts into a Secret, once a pod has it mounted.
     fn is_mounted_into_being(&self, missing: &ObjectId) -> bool {
-        let mounts_driver = |owner: Value| {
-            owner
-                .items("/spec/template/spec/volumes")
-                .iter()
-                .any(|it| it.text("/csi/volumeAttributes/secretProviderClass").is_some())
-        };
+        let mounts_driver =
+            |owner: Value| PodOwner(&owner).template().spec().volumes().any(Volume::is_from_secret_store);
         missing.kind == "Secret" && self.bundle.manifests.iter().any(|it| mounts_driver(it.value()))
     }
 

@@ -6,7 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    member::json::Object,
+    member::{
+        json::Object,
+        typed::{Claim, PodObject, Quota, Resources},
+    },
     outcome::{Failure, FailureReason},
     quantity::Quantity,
 };
@@ -38,25 +41,23 @@ impl From<Value> for Usage {
 impl Usage {
     /// Of a pod, or of a pod template.
     pub fn of(pod: &Value) -> Self {
-        let (spec, mut amounts) = (&pod["spec"], Amounts::new());
-        let (sidecars, inits): (Vec<_>, Vec<_>) =
-            spec.items("/initContainers").iter().partition(|container| container["restartPolicy"] == "Always");
-        for (name, amount) in spec.items("/containers").iter().chain(sidecars).flat_map(resources) {
+        let (spec, mut amounts) = (PodObject(pod).spec(), Amounts::new());
+        let (sidecars, inits): (Vec<_>, Vec<_>) = spec.init_containers().partition(|it| it.is_sidecar());
+        for (name, amount) in spec.containers().chain(sidecars).flat_map(|it| amounts_of(it.resources())) {
             add(&mut amounts, &name, amount);
         }
-        for (name, amount) in inits.into_iter().flat_map(resources) {
+        for (name, amount) in inits.into_iter().flat_map(|it| amounts_of(it.resources())) {
             let total = amounts.entry(name).or_default();
             *total = amount.max(*total);
         }
         // The pod's own figures take the place of its containers'. Its limit is its request only if they make none.
-        for (name, amount) in resources(spec) {
-            let is_implied =
-                name.strip_prefix("requests.").is_some_and(|it| spec["resources"]["requests"][it].is_null());
+        for (name, amount) in amounts_of(spec.resources()) {
+            let is_implied = name.strip_prefix("requests.").is_some_and(|it| !spec.resources().has_request(it));
             if !is_implied || !amounts.contains_key(&name) {
                 amounts.insert(name, amount);
             }
         }
-        for (name, amount) in quantities(spec, "/overhead") {
+        for (name, Quantity(amount)) in spec.overhead() {
             add(&mut amounts, &format!("requests.{name}"), amount);
             amounts.entry(format!("limits.{name}")).and_modify(|limit| *limit = limit.saturating_add(amount));
         }
@@ -64,8 +65,8 @@ impl Usage {
         Self {
             name: pod.name().into(),
             amounts,
-            priority_class: spec.text("/priorityClassName").map(String::from),
-            has_deadline: !spec["activeDeadlineSeconds"].is_null(),
+            priority_class: spec.priority_class().map(String::from),
+            has_deadline: spec.has_deadline(),
         }
     }
 
@@ -91,17 +92,16 @@ impl Usage {
         }
     }
 
-    fn is_under(&self, quota: &Value) -> bool {
+    fn is_under(&self, quota: Quota) -> bool {
         let is_best_effort = !self.amounts.keys().any(|name| name.ends_with(".cpu") || name.ends_with(".memory"));
-        scopes(quota).all(|(scope, requirement)| match scope {
+        quota.scopes().all(|scope| match scope.name {
             "Terminating" => self.has_deadline,
             "NotTerminating" => !self.has_deadline,
             "BestEffort" => is_best_effort,
             "NotBestEffort" => !is_best_effort,
             "PriorityClass" => {
-                let listed =
-                    requirement.items("/values").iter().any(|it| it.as_str() == self.priority_class.as_deref());
-                match requirement.text("/operator") {
+                let listed = scope.values.iter().any(|it| it.as_str() == self.priority_class.as_deref());
+                match scope.operator {
                     Some("In") => listed,
                     Some("NotIn") => !listed,
                     Some("DoesNotExist") => self.priority_class.is_none(),
@@ -112,12 +112,6 @@ impl Usage {
             _ => false,
         })
     }
-}
-
-fn scopes(quota: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let plain = quota.items("/spec/scopes").iter().filter_map(|scope| Some((scope.as_str()?, &Value::Null)));
-    let selected = quota.items("/spec/scopeSelector/matchExpressions").iter();
-    plain.chain(selected.filter_map(|it| Some((it.text("/scopeName")?, it))))
 }
 
 /// How much more a change takes.
@@ -145,8 +139,8 @@ impl Demand {
         }
     }
 
-    pub fn add_storage(&mut self, claim: &Value, more: Quantity, new_claims: u32) {
-        let class = claim.text("/spec/storageClassName").map(|class| format!("{class}.storageclass.storage.k8s.io/"));
+    pub fn add_storage(&mut self, claim: Claim, more: Quantity, new_claims: u32) {
+        let class = claim.class().map(|class| format!("{class}.storageclass.storage.k8s.io/"));
         for prefix in class.into_iter().chain([String::new()]) {
             add(&mut self.storage, &format!("{prefix}requests.storage"), more.0);
             if new_claims > 0 {
@@ -168,22 +162,22 @@ impl Demand {
     }
 
     /// The most that is taken at any one time, or None if the change does not concern the resource.
-    fn peak(&self, quota: &Value, name: &str) -> Option<i128> {
+    fn peak(&self, quota: Quota, name: &str) -> Option<i128> {
         let amount = |pod: &Usage| pod.amounts.get(name).copied().filter(|_| pod.is_under(quota));
         let steps = self.steps.iter().filter_map(|step| {
             let freed = step.old.iter().filter_map(amount).fold(0, i128::saturating_add);
             Some(amount(&step.new)?.saturating_mul(step.count.into()).saturating_sub(freed))
         });
-        let storage = self.storage.get(name).copied().filter(|_| scopes(quota).next().is_none());
+        let storage = self.storage.get(name).copied().filter(|_| quota.scopes().next().is_none());
         // What one step frees may come too late for another.
         steps.chain(storage).reduce(|a, b| if a > 0 && b > 0 { a.saturating_add(b) } else { a.max(b) })
     }
 
     pub fn check(&self, quotas: &[Value]) -> Result<(), Failure> {
-        for quota in quotas {
-            for (name, hard) in quota.entries("/spec/hard") {
+        for quota in quotas.iter().map(Quota) {
+            for (name, hard) in quota.hard() {
                 let Some(more) = self.peak(quota, &canonical(name)) else { continue };
-                let used = &quota.at("/status/used")[name];
+                let used = quota.used(name);
                 let [limit, taken] = [hard, used].map(|amount| Quantity::from_json(amount).unwrap_or_default().0);
                 if taken.saturating_add(more) > limit {
                     let message = format!("the change does not fit: {used} of {hard} is in use").replace('"', "");
@@ -207,16 +201,9 @@ fn canonical(name: &str) -> String {
     }
 }
 
-fn quantities<'a>(object: &'a Value, pointer: &'a str) -> impl Iterator<Item = (&'a String, i128)> {
-    object.entries(pointer).filter_map(|(name, it)| Some((name, Quantity::from_json(it)?.0)))
-}
-
-fn resources(container: &Value) -> Amounts {
+fn amounts_of(resources: Resources) -> Amounts {
+    let limits = resources.limits().map(|(name, amount)| (format!("limits.{name}"), amount.0));
     // A request defaults to the limit.
-    let sources =
-        [("limits", "/resources/limits"), ("requests", "/resources/limits"), ("requests", "/resources/requests")];
-    let amounts = sources.into_iter().flat_map(|(kind, pointer)| {
-        quantities(container, pointer).map(move |(name, amount)| (format!("{kind}.{name}"), amount))
-    });
-    amounts.collect()
+    let requests = resources.limits().chain(resources.requests());
+    limits.chain(requests.map(|(name, amount)| (format!("requests.{name}"), amount.0))).collect()
 }

@@ -10,6 +10,7 @@ use crate::{
     member::{
         json::Object,
         labels,
+        typed::{Container, PodObject, PodOwner, Service},
         view::{Pod, Set},
     },
     outcome::{Failure, FailureReason},
@@ -31,13 +32,9 @@ pub struct Backend {
 }
 
 impl Backend {
-    fn of(pod: &Value) -> Self {
-        let containers = pod.items("/spec/containers").iter().chain(pod.items("/spec/initContainers"));
-        let ports = containers.flat_map(|container| container.items("/ports"));
-        let ports = ports.flat_map(|port| [&port["name"], &port["containerPort"]]).filter_map(port_key);
-        let is_ready = pod.condition("Ready").is_some();
-        let has_ended = matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
-        Self { labels: pod.labels("/metadata/labels"), ports: ports.collect(), is_ready, has_ended }
+    fn of(pod: PodObject) -> Self {
+        let ports = pod.spec().containers().chain(pod.spec().init_containers()).flat_map(Container::ports);
+        Self { labels: pod.labels(), ports: ports.collect(), is_ready: pod.is_ready(), has_ended: pod.has_ended() }
     }
 
     pub fn has(&self, selector: &Labels) -> bool {
@@ -47,12 +44,8 @@ impl Backend {
 
 impl From<Value> for Backend {
     fn from(pod: Value) -> Self {
-        Self::of(&pod)
+        Self::of(PodObject(&pod))
     }
-}
-
-fn port_key(port: &Value) -> Option<String> {
-    port.as_str().map(String::from).or_else(|| Some(port.as_u64()?.to_string()))
 }
 
 /// What a revision does to the pods of one StatefulSet or Deployment.
@@ -69,8 +62,8 @@ pub struct Component {
 
 impl Component {
     pub fn new(id: &ObjectId, live: Option<&Value>, next: &Value, gained: Labels) -> Self {
-        let template = |owner: &Value| Backend::of(owner.at("/spec/template"));
-        let live = live.map(|live| (Set::of(live).selector, template(live)));
+        let template = |owner: &Value| Backend::of(PodOwner(owner).template());
+        let live = live.map(|live| (PodOwner(live).selector(), template(live)));
         Self { id: id.clone(), live, next: template(next), ordinals: Set::of(next).ordinals, gained }
     }
 
@@ -151,16 +144,14 @@ pub enum Timing {
 impl Route<'_> {
     /// Now and afterwards. An empty one selects nothing.
     pub fn selectors(&self) -> [Labels; 2] {
-        [self.live, self.next].map(|service| service.labels("/spec/selector"))
+        [self.live, self.next].map(|service| Service(service).selector())
     }
 
     /// The `targetPort`, now and afterwards, of each port that clients can go on dialling.
     fn targets(&self) -> impl Iterator<Item = (String, String)> {
-        let target = |port: &Value| port_key(&port["targetPort"]).or_else(|| port_key(&port["port"]));
-        let dialled = |port: &Value| (port["port"].clone(), port.text("/protocol").unwrap_or("TCP").to_owned());
-        self.live.items("/spec/ports").iter().filter_map(move |old| {
-            let new = self.next.items("/spec/ports").iter().find(|new| dialled(new) == dialled(old))?;
-            target(old).zip(target(new))
+        Service(self.live).ports().filter_map(|old| {
+            let new = Service(self.next).ports().find(|new| new.dialled() == old.dialled())?;
+            old.target().zip(new.target())
         })
     }
 
@@ -168,7 +159,7 @@ impl Route<'_> {
     pub fn is_affected(&self, components: &[Component]) -> bool {
         let [before, after] = self.selectors();
         let changes = before != after || self.targets().any(|(old, new)| old != new);
-        let selects_pods = !before.is_empty() && self.next.text("/spec/type") != Some("ExternalName");
+        let selects_pods = !before.is_empty() && !Service(self.next).is_external_name();
         selects_pods && (changes || components.iter().any(|it| it.may_leave(&before)))
     }
 
@@ -246,8 +237,7 @@ impl Route<'_> {
 
 /// Kubernetes accepts a manifest that drops `clusterIP: None`, and leaves the Service headless all the same.
 pub fn stays_headless(live: &Value, next: &Value) -> Option<Failure> {
-    let is_headless = |it: &Value| it.text("/spec/clusterIP").or(it.text("/spec/clusterIPs/0")) == Some("None");
-    let drops_it = is_headless(live) && !is_headless(next) && next.text("/spec/type") != Some("ExternalName");
+    let drops_it = Service(live).is_headless() && !Service(next).is_headless() && !Service(next).is_external_name();
     let why = "Kubernetes cannot give a headless Service an address; keep `None`, or give the Service another name";
     drops_it.then(|| Route { live, next }.refuse("spec.clusterIP", why))
 }

@@ -6,11 +6,10 @@ use crate::{
     bundle::{Bundle, KeepLive, Manifest},
     id::{ObjectId, WorkloadKey},
     member::{
-        claims::capacity,
         configuration::Configuration,
-        diff::{REQUESTED_SIZE, requested_size},
         json::{Object, child},
         labels, pod_security, repeats, strategy,
+        typed::{Claim, PodOwner, StatefulSet},
         view::own_strategy,
     },
 };
@@ -30,12 +29,8 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
     if let Some(live) = live {
         keep_live(&mut object, id, live, &intent.bundle.keep_live);
     }
-    // No claim can shrink, so a manifest that asks for less could never be applied again.
-    if let Some(live) = live.filter(|_| id.is("", "PersistentVolumeClaim"))
-        && requested_size(&object) <= capacity(live)
-        && requested_size(&object) < requested_size(live)
-    {
-        object.put(REQUESTED_SIZE, live.at(REQUESTED_SIZE).clone());
+    if let Some(live) = live.filter(|_| id.is("", "PersistentVolumeClaim")) {
+        keep_grown_size(&mut object, Claim(live));
     }
     if let Some(live) = live.filter(|_| id.is("", "ServiceAccount")) {
         keep_platform_pull_secrets(&mut object, live);
@@ -46,8 +41,8 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
     repeats::fold(&mut object);
     if id.is_stateful_set() || id.is("apps", "Deployment") {
         // To leave the count out, having once owned it, would reset it to 1.
-        if let Some(live) = live.filter(|_| object.at("/spec/replicas").is_null()) {
-            object.put("/spec/replicas", live.at("/spec/replicas").clone());
+        if let Some(live) = live.filter(|_| !PodOwner(&object).names_replicas()) {
+            object.put("/spec/replicas", PodOwner(live).replicas());
         }
         intent.configuration.stamp(&mut object, live, intent.running, intent.bundle.restart.as_deref());
         name_account(&mut object, live);
@@ -56,7 +51,7 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
         strategy::switch_back(&mut object, live);
     }
     if id.is_stateful_set() {
-        let own = Some(object.at("/spec/updateStrategy")).filter(|it| !it.at("/type").is_null()).cloned();
+        let own = Some(StatefulSet(&object).update_strategy()).filter(|it| !it["type"].is_null()).cloned();
         object.annotate(labels::STRATEGY, own.unwrap_or_else(|| json!({"type": "RollingUpdate"})).to_string());
         object.put("/spec/updateStrategy", json!({"type": "OnDelete"}));
         let seen = live.and_then(|live| live.annotation(labels::RECREATED));
@@ -76,12 +71,22 @@ pub fn mark_owned(object: &mut Value, workload: &WorkloadKey) {
     object.put(&child("/metadata/labels", labels::NAMESPACE), &*workload.namespace);
 }
 
+/// No claim can shrink, so a manifest that asks for less could never be applied again.
+fn keep_grown_size(claim: &mut Value, live: Claim) {
+    let wanted = Claim(claim).requested_size();
+    if wanted <= live.capacity() && wanted < live.requested_size() {
+        claim.put(Claim::REQUESTED_SIZE, live.written_size().clone());
+    }
+}
+
 /// Kubernetes fills in each of the account's two fields from the other, so one that a manifest drops would come back.
 fn name_account(object: &mut Value, live: Option<&Value>) {
     let fields = ["/spec/template/spec/serviceAccountName", "/spec/template/spec/serviceAccount"];
     let named = |object: &Value| fields.iter().find_map(|field| object.text(field)).map(String::from);
     let account = named(object).or_else(|| live.and_then(named).map(|_| String::new()));
-    fields.iter().for_each(|field| object.put(field, account.clone()));
+    for field in fields {
+        object.put(field, account.clone());
+    }
 }
 
 /// OpenShift adds a pull Secret of its own to each account, and again whenever an apply replaces the list.

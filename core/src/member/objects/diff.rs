@@ -7,8 +7,11 @@ use serde_json::{Value, json};
 use crate::{
     id::ObjectId,
     link::Difference,
-    member::{desired::strip_server_fields, json::Object},
-    quantity::Quantity,
+    member::{
+        desired::strip_server_fields,
+        json::Object,
+        typed::{PodOwner, StatefulSet},
+    },
 };
 
 pub fn differences(object: &ObjectId, live: &Value, applied: &Value) -> Vec<Difference> {
@@ -69,35 +72,29 @@ pub fn immutable_fields(live: &Value, replacement: &Value) -> Vec<String> {
 
 /// Allows for defaults and for spellings of a size, in case the server would not normalise the replacement.
 fn immutable_part(set: &Value) -> Value {
-    let templates = set.items("/spec/volumeClaimTemplates").iter().map(|template| {
-        let mut spec = template["spec"].clone();
-        spec.put("/volumeMode", template.text("/spec/volumeMode").unwrap_or("Filesystem"));
-        spec.put("/resources/requests/storage", requested_size(template).0.to_string());
-        json!([template.name(), template.labels("/metadata/labels"), template.labels("/metadata/annotations"), spec])
+    let (owner, set) = (PodOwner(set), StatefulSet(set));
+    let templates = set.claim_templates().map(|template| {
+        let mut spec = template.0["spec"].clone();
+        spec.put("/volumeMode", template.volume_mode());
+        spec.put("/resources/requests/storage", template.requested_size().0.to_string());
+        json!([template.name(), template.0.all_labels(), template.0.all_annotations(), spec])
     });
     json!({
-        "selector": set.at("/spec/selector"),
-        "serviceName": set.text("/spec/serviceName").unwrap_or_default(),
-        "podManagementPolicy": set.text("/spec/podManagementPolicy").unwrap_or("OrderedReady"),
+        "selector": owner.written_selector(),
+        "serviceName": set.service_name().unwrap_or_default(),
+        "podManagementPolicy": set.pod_management_policy(),
         // Older servers forbid changing it; newer ones never get this far for it alone.
-        "revisionHistoryLimit": set.count("/spec/revisionHistoryLimit").unwrap_or(10),
+        "revisionHistoryLimit": set.revision_history_limit(),
         "volumeClaimTemplates": templates.collect::<Vec<_>>(),
     })
-}
-
-pub const REQUESTED_SIZE: &str = "/spec/resources/requests/storage";
-
-/// Of a claim or a claim template.
-pub fn requested_size(claim: &Value) -> Quantity {
-    Quantity::from_json(claim.at(REQUESTED_SIZE)).unwrap_or_default()
 }
 
 /// Whether a ControllerRevision holds the set's pod template. Kubernetes 1.34 stopped writing some nulls, so it takes
 /// a template from before then for another.
 pub fn holds_template(revision: &Value, set: &Value) -> bool {
-    let mut stored = revision.at("/data/spec/template").clone();
+    let mut stored = PodOwner(&revision["data"]).template().0.clone();
     stored.put("/$patch", Value::Null);
-    same_but_for_nulls(&stored, set.at("/spec/template"))
+    same_but_for_nulls(&stored, PodOwner(set).template().0)
 }
 
 fn same_but_for_nulls(a: &Value, b: &Value) -> bool {

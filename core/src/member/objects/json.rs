@@ -1,5 +1,8 @@
-//! Reading and editing objects as JSON, by JSON pointer.
+//! Reading and editing objects as JSON, by JSON pointer; and the metadata that every kind has.
+//!
+//! Pointers are for writes, and for work on any JSON. Other well-known fields are read through [`typed`](super::typed).
 
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use crate::selector::Labels;
@@ -32,6 +35,44 @@ pub trait Object {
 
     fn name(&self) -> &str {
         self.text("/metadata/name").unwrap_or_default()
+    }
+
+    fn uid(&self) -> &str {
+        self.text("/metadata/uid").unwrap_or_default()
+    }
+
+    fn resource_version(&self) -> &str {
+        self.text("/metadata/resourceVersion").unwrap_or_default()
+    }
+
+    fn generation(&self) -> Option<u64> {
+        self.at("/metadata/generation").as_u64()
+    }
+
+    fn created(&self) -> Option<Timestamp> {
+        self.text("/metadata/creationTimestamp")?.parse().ok()
+    }
+
+    fn is_owned_by(&self, uid: &str) -> bool {
+        self.items("/metadata/ownerReferences").iter().any(|owner| owner["uid"] == uid)
+    }
+
+    /// The kind and the name of the owner that controls it.
+    fn controller(&self) -> Option<(&str, &str)> {
+        let owner = self.items("/metadata/ownerReferences").iter().find(|owner| owner["controller"] == true)?;
+        Some((owner.text("/kind").unwrap_or_default(), owner.text("/name").unwrap_or_default()))
+    }
+
+    fn managed_fields(&self) -> &[Value] {
+        self.items("/metadata/managedFields")
+    }
+
+    fn all_labels(&self) -> Labels {
+        self.labels("/metadata/labels")
+    }
+
+    fn all_annotations(&self) -> Labels {
+        self.labels("/metadata/annotations")
     }
 
     fn label(&self, key: &str) -> Option<&str> {
@@ -89,6 +130,11 @@ impl Object for Value {
 
 pub fn child(pointer: &str, key: &str) -> String {
     format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+/// Whether a list with commas, as annotations hold them, has this word.
+pub fn lists(words: Option<&str>, word: &str) -> bool {
+    words.is_some_and(|words| words.split(',').any(|it| it.trim() == word))
 }
 
 #[cfg(test)]

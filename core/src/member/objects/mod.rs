@@ -11,4 +11,5 @@ pub mod repeats;
 pub mod secrets;
 pub mod strategy;
 pub mod strays;
+pub mod typed;
 pub mod view;

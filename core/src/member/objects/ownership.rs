@@ -6,8 +6,9 @@ use crate::{
     id::{ObjectId, WorkloadKey},
     member::{
         desired::mark_owned,
-        json::{Object, child},
+        json::{Object, child, lists},
         labels, repeats,
+        typed::StatefulSet,
         view::own_strategy,
     },
     outcome::{Failure, FailureReason},
@@ -42,15 +43,12 @@ pub fn owner(object: &Value) -> Option<WorkloadKey> {
 /// Whether a live object must be taken over before it is applied; or why it may not be.
 pub fn must_adopt(id: &ObjectId, live: &Value, workload: &WorkloadKey, may_adopt: bool) -> Result<bool, Failure> {
     let refuse = |message: String| Err(FailureReason::NotOwned.because(message).on(id));
-    if let Some(controller) = live.items("/metadata/ownerReferences").iter().find(|it| it["controller"] == true) {
-        let [kind, name] = ["/kind", "/name"].map(|field| controller.text(field).unwrap_or_default());
+    if let Some((kind, name)) = live.controller() {
         return refuse(format!("it is controlled by {kind}/{name}"));
     }
     match owner(live) {
         // No apply can turn `RollingUpdate` into `OnDelete`, so a set that was switched back is taken over again.
-        Some(owner) if owner == *workload => {
-            Ok(id.is_stateful_set() && live.text("/spec/updateStrategy/type") != Some("OnDelete"))
-        }
+        Some(owner) if owner == *workload => Ok(id.is_stateful_set() && !StatefulSet(live).is_on_delete()),
         Some(other) => refuse(format!("it belongs to the FleetWorkload {other}")),
         None if may_adopt || live.annotation(labels::RELEASED_BY) == Some(&workload.to_string()) => Ok(true),
         None => refuse("it exists, and Ballast did not make it; set `adopt: true` to take it over".into()),
@@ -153,7 +151,7 @@ pub fn is_kept_by_manifest(live: &Value) -> bool {
     let installed = installed_fields(live);
     let says = |map: &str, (key, word): (&str, &str)| {
         let is_written = !installed["f:metadata"][format!("f:{map}")][format!("f:{key}")].is_null();
-        is_written && live["metadata"][map][key].as_str().is_some_and(|it| it.split(',').any(|it| it.trim() == word))
+        is_written && lists(live["metadata"][map][key].as_str(), word)
     };
     let marks = [HELM_KEEP, FLUX_KEEP, (ARGO_OPTIONS, "Prune=false"), (ARGO_OPTIONS, "Delete=false")];
     marks.into_iter().any(|mark| says("annotations", mark)) || says("labels", FLUX_KEEP)
@@ -185,7 +183,7 @@ pub fn missing_handover<'a>(live: &Value, mut sets: impl Iterator<Item = &'a Val
 }
 
 fn managers(live: &Value) -> impl Iterator<Item = &Value> {
-    live.items("/metadata/managedFields").iter()
+    live.managed_fields().iter()
 }
 
 fn other_managers(live: &Value) -> impl Iterator<Item = &Value> {
@@ -240,7 +238,9 @@ fn installed_fields(live: &Value) -> Value {
 /// All that these entries of `managedFields` own between them.
 pub fn fields<'a>(entries: impl Iterator<Item = &'a Value>) -> Value {
     let mut fields = json!({});
-    entries.for_each(|entry| fill(&mut fields, &entry["fieldsV1"]));
+    for entry in entries {
+        fill(&mut fields, &entry["fieldsV1"]);
+    }
     fields
 }
 

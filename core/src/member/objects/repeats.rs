@@ -196,7 +196,7 @@ pub fn fields_to_hold(live: &Value) -> Option<Value> {
 }
 
 pub fn held_fields(live: &Value) -> Option<&Value> {
-    live.items("/metadata/managedFields").iter().find(|entry| entry["manager"] == MANAGER).map(|it| &it["fieldsV1"])
+    live.managed_fields().iter().find(|entry| entry["manager"] == MANAGER).map(|it| &it["fieldsV1"])
 }
 
 /// What to apply in place of `object` so that the live lists stay as they are. None unless they mean the same as its

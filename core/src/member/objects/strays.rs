@@ -18,13 +18,12 @@ use crate::{
     },
 };
 
-const MANAGERS: &str = "/metadata/managedFields";
 const CONTENT: [&str; 3] = ["f:spec", "f:data", "f:binaryData"];
 const SPARED: [&str; 2] = ["/f:spec/f:template/f:metadata", "/f:spec/f:replicas"];
 
 /// The object without its stray fields, if it has any.
 pub fn without(id: &ObjectId, object: &Value) -> Option<Value> {
-    let mut managers = object.items(MANAGERS).to_vec();
+    let mut managers = object.managed_fields().to_vec();
     let theirs = take_from_others(id, &mut managers);
     let ours = ownership::fields(managers.iter().filter(|entry| is_ours(entry)));
     let mut clean = object.clone();
@@ -40,18 +39,18 @@ pub fn note(id: &ObjectId, object: &Value, clean: &Value) -> String {
 
 /// A merge patch that makes them Ballast's, and changes nothing else.
 pub fn takeover(id: &ObjectId, live: &Value) -> Value {
-    json!({"metadata": {"managedFields": taken_over(id, live).at(MANAGERS)}})
+    json!({"metadata": {"managedFields": taken_over(id, live).managed_fields()}})
 }
 
 /// The object as it is after that patch.
 pub fn taken_over(id: &ObjectId, live: &Value) -> Value {
-    let mut managers = live.items(MANAGERS).to_vec();
+    let mut managers = live.managed_fields().to_vec();
     let taken = take_from_others(id, &mut managers);
     for entry in managers.iter_mut().filter(|it| it["manager"] == labels::MANAGER && it["operation"] == "Apply") {
         fill(&mut entry["fieldsV1"], &taken);
     }
     let mut object = live.clone();
-    object.put(MANAGERS, managers);
+    object.put("/metadata/managedFields", managers);
     object
 }
 
@@ -119,5 +118,5 @@ fn is_empty(value: &Value) -> bool {
 
 /// Whether a manager other than Ballast, such as an autoscaler, has had a hand in the count of replicas.
 pub fn is_scaled_by_another(live: &Value) -> bool {
-    live.items(MANAGERS).iter().any(|it| !is_ours(it) && !it.at("/fieldsV1/f:spec/f:replicas").is_null())
+    live.managed_fields().iter().any(|it| !is_ours(it) && !it.at("/fieldsV1/f:spec/f:replicas").is_null())
 }

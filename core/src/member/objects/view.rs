@@ -9,7 +9,11 @@ use serde_json::Value;
 use crate::{
     findings::Binding,
     id::{ObjectId, Uid},
-    member::{json::Object, labels},
+    member::{
+        json::Object,
+        labels,
+        typed::{PodOwner, StatefulSet},
+    },
     outcome::{FailureReason, Wait, WaitReason},
     selector::{Labels, Selector},
 };
@@ -100,26 +104,25 @@ pub struct Set {
 
 impl Set {
     pub fn of(object: &Value) -> Self {
-        let text = |pointer| object.text(pointer).unwrap_or_default();
-        let generation = object.at("/metadata/generation").as_u64().unwrap_or(0);
-        let observed = object.at("/status/observedGeneration").as_u64();
-        let first = object.count("/spec/ordinals/start").unwrap_or(0);
+        let (owner, set) = (PodOwner(object), StatefulSet(object));
+        let (generation, observed) = (object.generation().unwrap_or(0), owner.observed_generation());
+        let first = set.first_ordinal();
         Self {
             name: object.name().into(),
-            uid: text("/metadata/uid").into(),
-            resource_version: text("/metadata/resourceVersion").into(),
+            uid: object.uid().into(),
+            resource_version: object.resource_version().into(),
             generation,
             observed: observed == Some(generation),
             foreign_status: observed > Some(generation),
-            update_revision: text("/status/updateRevision").into(),
-            created: text("/metadata/creationTimestamp").parse().unwrap_or_default(),
+            update_revision: set.update_revision().unwrap_or_default().into(),
+            created: object.created().unwrap_or_default(),
             terminating: object.is_terminating(),
-            ordinals: first..first.saturating_add(object.count("/spec/replicas").unwrap_or(1)),
-            ordered: text("/spec/podManagementPolicy") != "Parallel",
-            min_ready: SignedDuration::from_secs(object.count("/spec/minReadySeconds").unwrap_or(0).into()),
-            selector: Selector::deserialize(object.at("/spec/selector")).unwrap_or_default(),
-            service: text("/spec/serviceName").into(),
-            claim_templates: object.items("/spec/volumeClaimTemplates").iter().map(|it| it.name().into()).collect(),
+            ordinals: first..first.saturating_add(owner.replicas().unwrap_or(1)),
+            ordered: set.pod_management_policy() != "Parallel",
+            min_ready: SignedDuration::from_secs(set.min_ready_seconds().into()),
+            selector: owner.selector(),
+            service: set.service_name().unwrap_or_default().into(),
+            claim_templates: set.claim_templates().map(|it| it.name().into()).collect(),
             held: object.annotation(labels::HOLD).is_some_and(|value| value != "false"),
             manual: own_strategy(object)["type"] == "OnDelete",
         }
@@ -171,15 +174,15 @@ pub fn shared_labels<'a>(sets: impl IntoIterator<Item = &'a Set>) -> Labels {
 /// The update strategy that a set has when Ballast does not run it.
 pub fn own_strategy(set: &Value) -> Value {
     let noted = set.annotation(labels::STRATEGY).and_then(|json| serde_json::from_str(json).ok());
-    noted.unwrap_or_else(|| set.at("/spec/updateStrategy").clone())
+    noted.unwrap_or_else(|| StatefulSet(set).update_strategy().clone())
 }
 
 pub fn binding(object: &Value) -> Binding {
-    let version = match object.at("/metadata/generation").as_u64() {
+    let version = match object.generation() {
         Some(generation) => generation.to_string(),
-        None => object.text("/metadata/resourceVersion").unwrap_or_default().into(),
+        None => object.resource_version().into(),
     };
-    Binding { uid: object.text("/metadata/uid").unwrap_or_default().into(), version }
+    Binding { uid: object.uid().into(), version }
 }
 
 /// Pods that are named for one set, by ordinal, whoever owns them.

@@ -7,10 +7,8 @@ use serde_json::Value;
 
 use crate::{
     member::{
-        claims::capacity,
-        diff::requested_size,
         health::{HealthContext, after},
-        json::Object,
+        typed::Claim,
     },
     outcome::{Failure, FailureReason},
     quantity::Quantity,
@@ -54,17 +52,15 @@ pub fn progress(
     since: Timestamp,
     context: HealthContext,
 ) -> Result<Progress, Failure> {
-    let fail = |why: String| {
-        Err(FailureReason::VolumeResizeFailed.because(why).on(format_args!("PersistentVolumeClaim/{}", claim.name())))
-    };
-    if capacity(claim) >= size {
+    let claim = Claim(claim);
+    let fail = |why: String| Err(FailureReason::VolumeResizeFailed.because(why).on(claim.id()));
+    if claim.capacity() >= size {
         return Ok(Progress::Grown);
     }
     if needs_request(claim, size) {
         return Ok(Progress::Unrequested);
     }
-    let error = ["ControllerResizeError", "NodeResizeError"].into_iter().find_map(|kind| claim.condition(kind));
-    let error = error.and_then(|condition| condition.text("/message")).filter(|_| is_current(claim));
+    let error = claim.resize_error().filter(|_| is_current(claim));
     if let Some(status) = given_up(claim).filter(|_| is_current(claim)) {
         return fail(format!("{status}: {}", error.unwrap_or("the driver gave up")));
     }
@@ -79,12 +75,12 @@ pub fn progress(
              stop its pod by hand until it has grown, and retry: {error}"
         ));
     }
-    if mount == Mount::None && claim.condition("FileSystemResizePending").is_some() {
+    if mount == Mount::None && claim.awaits_file_system() {
         // Its file system grows when a pod next mounts it.
         return Ok(Progress::Grown);
     }
-    if let Some(pending) = claim.condition("FileSystemResizePending").filter(|_| mount == Mount::Old) {
-        let began: Timestamp = pending.text("/lastTransitionTime").and_then(|time| time.parse().ok()).unwrap_or(since);
+    if mount == Mount::Old && claim.awaits_file_system() {
+        let began = claim.awaits_file_system_since().unwrap_or(since);
         if context.now >= after(began + SignedDuration::from_secs(1), ONLINE_PATIENCE.min(context.pod_timeout / 3)) {
             return Ok(Progress::NeedsRestart);
         }
@@ -96,16 +92,16 @@ pub fn progress(
 }
 
 /// Whether the claim must be asked for this size. A request is lowered only once the driver has refused it.
-pub fn needs_request(claim: &Value, size: Quantity) -> bool {
-    requested_size(claim) < size || (requested_size(claim) > size && given_up(claim).is_some())
+pub fn needs_request(claim: Claim, size: Quantity) -> bool {
+    claim.requested_size() < size || (claim.requested_size() > size && given_up(claim).is_some())
 }
 
-fn given_up(claim: &Value) -> Option<&str> {
-    let status = claim.text("/status/allocatedResourceStatuses/storage")?;
+fn given_up(claim: Claim<'_>) -> Option<&str> {
+    let status = claim.resize_status()?;
     (status.ends_with("Infeasible") || status.ends_with("Failed")).then_some(status)
 }
 
 /// Whether the status is about the size that the claim asks for now.
-fn is_current(claim: &Value) -> bool {
-    Quantity::from_json(claim.at("/status/allocatedResources/storage")).is_none_or(|it| it == requested_size(claim))
+fn is_current(claim: Claim) -> bool {
+    claim.allocated_size().is_none_or(|it| it == claim.requested_size())
 }

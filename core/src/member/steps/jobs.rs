@@ -6,7 +6,12 @@ use crate::{
     bundle::{Bundle, Manifest},
     findings::JobFinding,
     id::{Attempt, ObjectId, Revision},
-    member::{journal::Settled, json::Object, labels},
+    member::{
+        journal::Settled,
+        json::{Object, lists},
+        labels,
+        typed::{Deployment, Job, PodOwner},
+    },
     outcome::{Failure, FailureReason, Wait, WaitReason},
 };
 
@@ -40,7 +45,7 @@ pub fn due(manifest: &Manifest, bundle: &Bundle, last_good: Option<&Bundle>) -> 
     };
     // Argo CD ignores Helm's hooks where it finds its own.
     let phase = if job.annotation(ARGO_HOOK).is_some() {
-        let has = |hook| lists(&job, ARGO_HOOK, hook);
+        let has = |hook| lists(job.annotation(ARGO_HOOK), hook);
         match () {
             () if has("Skip") => return None,
             () if has("PreSync") || has("Sync") && against_sets().is_lt() => Phase::Before,
@@ -50,7 +55,7 @@ pub fn due(manifest: &Manifest, bundle: &Bundle, last_good: Option<&Bundle>) -> 
         }
     } else if job.annotation("helm.sh/hook").is_some() {
         let event = if last_good.is_some() { "upgrade" } else { "install" };
-        let has = |(prefix, _): &(&str, Phase)| lists(&job, "helm.sh/hook", &format!("{prefix}-{event}"));
+        let has = |(prefix, _): &(&str, Phase)| lists(job.annotation("helm.sh/hook"), &format!("{prefix}-{event}"));
         [("pre", Phase::Before), ("post", Phase::After)].into_iter().find(has)?.1
     } else if last_good.is_some_and(|good| good.manifest(manifest.id()) == Some(manifest)) {
         // A plain Job runs again only if it changes, as it would under kubectl.
@@ -65,10 +70,6 @@ pub fn due(manifest: &Manifest, bundle: &Bundle, last_good: Option<&Bundle>) -> 
     Some(JobFinding { name: job.name().into(), before: phase == Phase::Before, early, weight })
 }
 
-fn lists(job: &Value, annotation: &str, word: &str) -> bool {
-    job.annotation(annotation).is_some_and(|words| words.split(',').any(|it| it.trim() == word))
-}
-
 fn number(object: &Value, annotation: &str) -> Option<i32> {
     object.annotation(annotation)?.trim().parse().ok()
 }
@@ -80,11 +81,12 @@ fn wave(object: &Value) -> i32 {
 /// Whether the Job's manifest asks that it be deleted after this result.
 pub fn is_deleted_after(job: &Value, succeeded: bool) -> bool {
     let (helm, argo) = if succeeded { ("hook-succeeded", "HookSucceeded") } else { ("hook-failed", "HookFailed") };
-    lists(job, "helm.sh/hook-delete-policy", helm) || lists(job, "argocd.argoproj.io/hook-delete-policy", argo)
+    lists(job.annotation("helm.sh/hook-delete-policy"), helm)
+        || lists(job.annotation("argocd.argoproj.io/hook-delete-policy"), argo)
 }
 
 pub fn is_running(job: &Value) -> bool {
-    job.count("/status/active").is_some_and(|pods| pods > 0) && job["spec"]["suspend"] != true && !job.is_terminating()
+    Job(job).active_pods() > 0 && !Job(job).is_suspended() && !job.is_terminating()
 }
 
 /// Adds to a pod's failure the Jobs that it may have been waiting for.
@@ -102,29 +104,23 @@ pub fn name_unfinished<'a>(mut failure: Failure, jobs: impl IntoIterator<Item = 
 }
 
 pub fn is_complete(job: &Value) -> Result<bool, Failure> {
-    match job.condition("Failed") {
-        Some(failed) => {
-            let message = failed.text("/message").unwrap_or("the Job failed");
-            Err(FailureReason::HookFailed.because(message).on(format_args!("Job/{}", job.name())))
-        }
-        None => Ok(job.condition("Complete").is_some()),
+    match Job(job).failure() {
+        Some(message) => Err(FailureReason::HookFailed.because(message).on(ObjectId::job(job.name()))),
+        None => Ok(Job(job).is_complete()),
     }
 }
 
-pub fn is_rolled_out(deployment: &Value) -> bool {
-    let count = |pointer| deployment.count(pointer).unwrap_or(0);
-    let wanted = count("/spec/replicas");
-    count("/status/observedGeneration") >= count("/metadata/generation")
-        && ["/status/replicas", "/status/updatedReplicas", "/status/availableReplicas"].map(count) == [wanted; 3]
+pub fn is_rolled_out(live: &Value) -> bool {
+    let (owner, deployment) = (PodOwner(live), Deployment(live));
+    let wanted = owner.replicas().unwrap_or(0);
+    owner.observed_generation().unwrap_or(0) >= live.generation().unwrap_or(0)
+        && [deployment.pods(), deployment.updated_pods(), owner.available_replicas()] == [wanted; 3]
 }
 
 /// Why a Deployment that has rolled out is not Ready now. It may lack as many pods as its own strategy allows.
 pub fn outage(deployment: &Value) -> Option<Wait> {
-    let conditions = deployment.items("/status/conditions");
-    let failing = |kind: &str| conditions.iter().find(|it| it["type"] == kind && it["status"] == "False");
-    let count = |pointer| deployment.count(pointer).unwrap_or(0);
-    let (available, wanted) = (count("/status/availableReplicas"), count("/spec/replicas"));
-    let is_down = failing("Available").or(failing("Progressing")).is_some() || available == 0;
+    let (available, wanted) = (PodOwner(deployment).available_replicas(), PodOwner(deployment).replicas().unwrap_or(0));
+    let is_down = Deployment(deployment).is_failing() || available == 0;
     let wait = WaitReason::PeerUnready.because(format!("{available} of its {wanted} pods are available"));
     (is_down && available < wanted).then(|| wait.on(ObjectId::new("apps/v1", "Deployment", deployment.name())))
 }

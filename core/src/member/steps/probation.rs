@@ -15,6 +15,7 @@ use crate::{
         json::Object,
         needs,
         roll::Rules,
+        typed::PodOwner,
         view::{Pod, SetWithPods},
     },
     outcome::WaitReason,
@@ -92,7 +93,7 @@ pub fn likeness(set: &Value, bundle: &Bundle) -> Digest {
     let name: Vec<&str> = words(set.name()).collect();
     let maps = needs::uses(set).into_keys().filter(|id| id.kind == "ConfigMap");
     let contents = maps.filter_map(|id| Some(bundle.manifest(&id)?.value()["data"].take()));
-    let mut pod = Value::from_iter([set.at("/spec/template/spec").clone()].into_iter().chain(contents));
+    let mut pod = Value::from_iter([PodOwner(set).template().spec().0.clone()].into_iter().chain(contents));
     blur(&mut pod, &name);
     Digest::of_json(&pod)
 }

@@ -17,6 +17,7 @@ use crate::{
         journal::Journal,
         json::Object,
         ownership::{fill, foreign_metadata},
+        typed::{PodOwner, StatefulSet},
         view::{Pod, Pods, Set, SetWithPods, binding},
     },
     outcome::{Failure, FailureReason, Wait, WaitReason},
@@ -97,12 +98,12 @@ impl Recreation {
     /// Kubernetes writes a status by name, so the old set's last one can land on the new set.
     pub fn shows_old_status(&self, live: &Value) -> bool {
         binding(live).uid != self.old.uid
-            && live.text("/status/updateRevision") == Some(&self.old_revision)
-            && live.at("/spec/template") != self.previous.at("/spec/template")
+            && StatefulSet(live).update_revision() == Some(&self.old_revision)
+            && PodOwner(live).template() != PodOwner(&self.previous).template()
     }
 
     fn selector_changed(&self) -> bool {
-        self.previous.at("/spec/selector") != self.replacement.at("/spec/selector")
+        PodOwner(&self.previous).written_selector() != PodOwner(&self.replacement).written_selector()
     }
 
     pub fn next(&self, live: Option<&Set>, pods: &Pods) -> Result<Move, Interruption> {

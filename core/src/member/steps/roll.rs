@@ -11,8 +11,8 @@ use crate::{
     member::{
         interruption::Interruption,
         journal::{Change, Journal},
-        json::Object,
         probation::Probation,
+        typed::PodOwner,
         view::{Pod, SetWithPods},
     },
     outcome::{Wait, WaitReason},
@@ -166,7 +166,7 @@ fn only_leavers_are_down(shard: &[SetWithPods], target: &SetWithPods, replicas: 
     // A member of long standing is not taken away from a quorum that is short already.
     let were_added = || {
         let settled = rules.last_good.and_then(|bundle| bundle.manifest(&target.set.id()));
-        settled.and_then(|set| set.value().count("/spec/replicas")).is_some_and(|had| had <= replicas)
+        settled.and_then(|set| PodOwner(&set.value()).replicas()).is_some_and(|had| had <= replicas)
     };
     leaving.any(|(_, pod)| pod.is_none_or(|pod| !pod.ready && is_broken(pod, rules)))
         && staying.into_iter().all(|(_, pod)| pod.is_some_and(|pod| pod.is_up()))

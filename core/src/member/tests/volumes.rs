@@ -2,9 +2,10 @@
 
 use super::{new_pods::context, *};
 use crate::member::{
-    claims::{ATTRIBUTES_CLASS, Claims},
+    claims::Claims,
     growth::{Mount, Progress, progress},
     recreate,
+    typed::Claim,
 };
 
 fn growing(requested: &str, allocated: &str, status: &str, error: &str) -> Value {
@@ -48,7 +49,7 @@ fn a_driver_that_says_later_is_waited_for_and_one_that_needs_a_detach_is_named()
 fn another_attributes_class_is_refused_until_the_claims_have_it() {
     let with_class = |class: &str| {
         let mut claim = json!({"metadata": {"name": "data"}});
-        claim.put(ATTRIBUTES_CLASS, class);
+        claim.put(Claim::ATTRIBUTES_CLASS, class);
         claim
     };
     let [live, next] = ["slow", "fast"]
