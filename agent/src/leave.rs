@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 use ballast_core::{
     id::{ObjectId, WorkloadKey},
-    member::{interruption::ApiError, journal::Journal, json::Object, labels, ownership, typed::PodObject, view::Set},
+    member::{
+        interruption::ApiError, journal::Journal, json::Object, kind::Kind, labels, ownership, typed::PodObject,
+        view::Set,
+    },
 };
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde_json::{Value, json};
@@ -25,7 +28,10 @@ pub async fn release(
     if ownership::owner(live).as_ref() != Some(workload) {
         return Ok(None);
     }
-    let stale = id.is_stateful_set() && namespace.running(Set::of(live)).await?.has_stale_pods();
+    let stale = match Kind::of(id).gated_set(live) {
+        Some(set) => namespace.running(set).await?.has_stale_pods(),
+        None => false,
+    };
     let mut patch = ownership::release(live, workload, stale);
     patch.put("/metadata/resourceVersion", live.resource_version());
     namespace.patch(id, &patch, Write::Real).await?;

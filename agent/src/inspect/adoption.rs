@@ -7,6 +7,7 @@ use ballast_core::{
         agent_limits::holds_data,
         interruption::{ApiError, Interruption},
         json::Object,
+        kind::Kind,
         labels, ownership, repeats, strays,
     },
 };
@@ -66,8 +67,8 @@ impl Inspector<'_> {
 
     /// Keeps an object marked against `helm uninstall` for as long as a set is. Gives a note while data lacks the mark.
     pub(super) fn guard_handover(&self, id: &ObjectId, object: &mut Value, live: &Value) -> Option<String> {
-        let sets = self.intent.bundle.manifests.iter().map(|it| it.id()).filter(|id| id.is_stateful_set());
-        let missing = ownership::missing_handover(live, sets.filter_map(|id| self.live.get(id)));
+        let sets = Kind::StatefulSet.among(self.intent.bundle);
+        let missing = ownership::missing_handover(live, sets.filter_map(|set| self.live.get(set.id())));
         let added = missing.filter(|_| self.is_new_revision());
         object.annotate(labels::HANDOVER, added.or(live.annotation(labels::HANDOVER)));
         let note = format!("{id}: `helm uninstall` would delete it; the next revision marks it {}", labels::HANDOVER);

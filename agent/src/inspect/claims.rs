@@ -12,6 +12,7 @@ use ballast_core::{
         growth::needs_request,
         interruption::Interruption,
         json::Object,
+        kind::{Kind, keeps_pods},
         needs,
         typed::{Claim, StatefulSet},
         view::{Pod, Set, binding},
@@ -75,7 +76,7 @@ impl Inspector<'_> {
     /// Each claim template, with every ordinal that its set has or may come to have.
     fn claim_stems(&self) -> Vec<(String, Range<u32>)> {
         let mut stems = Vec::new();
-        for manifest in self.intent.bundle.manifests.iter().filter(|it| it.id().is_stateful_set()) {
+        for manifest in Kind::StatefulSet.among(self.intent.bundle) {
             let set = Set::of(&manifest.value());
             let ends = [
                 self.live.get(manifest.id()).map(|live| Set::of(live).ordinals.end),
@@ -135,8 +136,8 @@ impl Inspector<'_> {
     /// The claims that a dropped set or Deployment names itself, if a new one takes its place and uses others.
     pub(super) async fn claims_of_replaced(&self, findings: &Findings) -> Result<Vec<String>, Interruption> {
         let adds_pods = findings.sets.iter().any(|set| set.change == SetChange::Create)
-            || findings.objects.iter().any(|it| it.live.is_none() && it.object.group() == "apps");
-        let dropped = findings.dropped.iter().filter(|it| adds_pods && it.object.group() == "apps");
+            || findings.objects.iter().any(|it| it.live.is_none() && keeps_pods(&it.object));
+        let dropped = findings.dropped.iter().filter(|it| adds_pods && keeps_pods(&it.object));
         let mut names = Vec::new();
         for live in join_all(dropped.map(|it| self.namespace.get(&it.object))).await {
             names.extend(live?.iter().flat_map(claims::plain).map(String::from));

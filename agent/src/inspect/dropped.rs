@@ -8,7 +8,9 @@ use ballast_core::{
     member::{
         agent_limits::holds_data,
         interruption::Interruption,
-        journal, needs, ownership,
+        journal,
+        kind::Kind,
+        needs, ownership,
         typed::StatefulSet,
         view::{Set, binding},
     },
@@ -38,7 +40,7 @@ impl Inspector<'_> {
         let Some(live) = live.filter(|live| ownership::owner(live).as_ref() == Some(self.workload)) else {
             return Ok(None);
         };
-        let set = object.is_stateful_set().then(|| Set::of(&live));
+        let set = Kind::of(&object).gated_set(&live);
         if let Some(wait) = set.as_ref().and_then(Set::user_stop) {
             return Err(wait.with_backoff());
         }

@@ -7,6 +7,7 @@ use ballast_core::{
         disruption::{self, Group},
         interruption::Interruption,
         json::Object,
+        kind::Kind,
         labels, needs,
         quota::{Demand, Usage},
         typed::PodOwner,
@@ -63,7 +64,7 @@ impl Inspector<'_> {
         owners: &[(ObjectId, Value)],
         findings: &Findings,
     ) -> Result<(), Interruption> {
-        let finding = |id: &ObjectId| findings.sets.iter().find(|set| id.is_stateful_set() && set.name == id.name);
+        let finding = |id: &ObjectId| findings.sets.iter().find(|set| Kind::of(id).is_gated() && set.name == id.name);
         let sets: Vec<_> = owners.iter().filter_map(|(id, next)| Some((finding(id)?, next))).collect();
         if (demand.is_empty() && sets.is_empty()) || !self.namespace_exists || self.intent.rollback {
             return Ok(());

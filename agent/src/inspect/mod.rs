@@ -1,14 +1,23 @@
 //! Holds a revision against the cluster, with reads and dry runs alone.
+//!
+//! [`inspect`] reads the revision's objects (`live`) and looks at each (`each`), which gives a `Part`. It then checks
+//! what the parts come to together: `pods`, `services` and `limits`.
 
 mod adoption;
 mod claims;
+mod deployments;
 mod dropped;
+mod dry_run;
+mod each;
 mod hooks;
+mod jobs;
 mod limits;
+mod live;
 mod objects;
 mod part;
 mod pod_security;
 mod pods;
+mod prerequisites;
 mod services;
 mod sets;
 
@@ -22,29 +31,28 @@ use ballast_core::{
     bundle::{Bundle, Manifest},
     findings::{Binding, Dropped, Findings, Purpose},
     id::{Attempt, Digest, ObjectId, Revision, WorkloadKey},
-    link::{Assignment, Difference, Goal, Policy, Prerequisite},
+    link::{Assignment, Difference, Goal, Policy},
     member::{
         approval::Approval,
         claims::Claims,
         configuration::Configuration,
-        desired::{self, Intent},
+        desired::Intent,
         interruption::Interruption,
-        jobs,
         journal::{self, Journal},
         json::Object,
-        labels, secrets,
-        typed::PodOwner,
+        kind::Kind,
+        labels,
         view::{Pods, binding},
     },
-    outcome::{FailureReason, Wait, WaitReason},
+    outcome::Wait,
 };
-use futures::future::join_all;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
 pub use pods::can_start;
 
 use self::{
+    live::Reading,
     part::{Part, Whole},
     pods::Doubts,
 };
@@ -165,27 +173,17 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     agent.cache.track_sets(&workload.namespace, sets).await?;
     let _turn = agent.inspections.acquire().await;
 
-    let (mut live, mut unreadable) = (HashMap::new(), HashMap::new());
-    let manifests = bundle.manifests.len();
-    let reads = journal::objects(&bundle)
-        .enumerate()
-        .map(async |(at, id)| (read(agent, namespace, &id, at < manifests).await, id));
-    for (reply, id) in join_all(reads).await {
-        match reply {
-            Ok(object) => live.extend(object.map(|object| (id, object))),
-            Err(interruption) if rollback && !id.is_stateful_set() => drop(unreadable.insert(id, interruption)),
-            Err(interruption) => return Err(interruption),
-        }
-    }
-    let namespace_exists = live.keys().any(ObjectId::is_stateful_set) || namespace_exists(agent, workload).await?;
-    let live_sets = || journal::set_names(&bundle).filter_map(|name| live.get(&ObjectId::stateful_set(name)));
-    let adopting = request.journal.is_blank() && live_sets().next().is_some();
+    let Reading { live, unreadable } = live::read_all(agent, namespace, &bundle, rollback).await?;
+    let live_sets = || Kind::StatefulSet.among(&bundle).filter_map(|set| live.get(set.id()));
+    let has_live_set = live_sets().next().is_some();
+    let namespace_exists = has_live_set || live::namespace_exists(agent, workload).await?;
+    let adopting = request.journal.is_blank() && has_live_set;
     // A hub that has lost its history names no restart. That must not undo the last one, which would be another.
     let restarted = live_sets().find_map(|set| set.annotation(labels::RESTARTED));
     if let (None, Some(restarted), false) = (&bundle.restart, restarted, rollback) {
         Arc::make_mut(&mut bundle).restart = Some(restarted.into());
     }
-    let found = found(&bundle, &live, request.journal)?;
+    let found = live::found(&bundle, &live, request.journal)?;
     let last_good = request.journal.last_good.as_ref().map(|good| &*good.bundle);
     let (configuration, running) = (&Configuration::of(&bundle, &live), &Configuration::running(&found, last_good));
     let intent = Intent { workload, bundle: &bundle, configuration, running, rollback };
@@ -208,62 +206,6 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     Ok(Inspection { bundle: bundle.clone(), found, _interest: Some(interest), ..inspection })
 }
 
-async fn namespace_exists(agent: &Agent, workload: &WorkloadKey) -> Result<bool, Interruption> {
-    // An agent that is confined to namespaces has no right to look at them, or to make one.
-    if !agent.limits.namespaces.is_empty() {
-        return Ok(true);
-    }
-    let id = ObjectId::core("Namespace", &workload.namespace);
-    match agent.api.namespace("").get(&id).await? {
-        Some(namespace) if namespace.is_terminating() => Err(terminating(&id)),
-        namespace => Ok(namespace.is_some()),
-    }
-}
-
-fn terminating(id: &ObjectId) -> Interruption {
-    WaitReason::Terminating.because("it is being deleted").on(id).with_backoff()
-}
-
-/// The object, if it exists. `is_manifest` tells it from one of the workload's Secrets.
-async fn read(
-    agent: &Agent,
-    namespace: Namespace<'_>,
-    id: &ObjectId,
-    is_manifest: bool,
-) -> Result<Option<Value>, Interruption> {
-    let resource = agent.api.resource(id).await.map_err(|error| match id.group() {
-        _ if !error.is_not_found() => error.into(),
-        // A custom kind may be installed later. A built-in one is misspelt.
-        group if group.contains('.') => WaitReason::DependencyMissing.because(error.message).on(id).with_backoff(),
-        _ => FailureReason::InvalidSpec.because(error.message).on(id).at("kind").into(),
-    })?;
-    if is_manifest {
-        agent.limits.admit(id, resource.namespaced)?;
-    }
-    let live = namespace.get(id).await?;
-    agent.cache.watch_kind(id, &resource);
-    match live {
-        Some(live) if live.is_terminating() && !id.is("batch", "Job") => Err(terminating(id)),
-        live => Ok(live),
-    }
-}
-
-/// The live Secrets and ConfigMaps, and the other live objects that the journal does not know.
-fn found(bundle: &Bundle, live: &HashMap<ObjectId, Value>, journal: &Journal) -> Result<Bundle, Interruption> {
-    let wanted = |id: &ObjectId| (!journal.inventory.contains(id) && !id.is("batch", "Job")) || id.is("", "ConfigMap");
-    let manifests = bundle.manifests.iter().filter(|it| wanted(it.id())).filter_map(|manifest| {
-        let mut object = desired::snapshot(live.get(manifest.id())?);
-        if !PodOwner(&manifest.value()).names_replicas() {
-            object.put("/spec/replicas", Value::Null);
-        }
-        Some(Manifest::new(&object).map(Arc::new))
-    });
-    let secrets = bundle.secrets.iter().filter_map(|secret| {
-        Some(secrets::snapshot(secret, live.get(&ObjectId::core("Secret", &secret.name))?).into())
-    });
-    Ok(Bundle { manifests: manifests.collect::<Result<_, _>>()?, secrets: secrets.collect(), ..bundle.clone() })
-}
-
 impl Inspector<'_> {
     /// Looks at each object, and then at what they come to together.
     async fn inspect(&self, adopting: bool) -> Result<Inspection, Interruption> {
@@ -280,7 +222,7 @@ impl Inspector<'_> {
         }
         // An adoption that restarts pods is an upgrade too, though only for hooks.
         if adopting && whole.findings.sets.iter().any(|set| set.restarts > 0) {
-            for manifest in self.intent.bundle.manifests.iter().filter(|it| it.id().is("batch", "Job")) {
+            for manifest in Kind::Job.among(self.intent.bundle) {
                 whole.add(manifest.id().clone(), self.job(manifest, Some(self.intent.bundle)).await?);
             }
         }
@@ -295,7 +237,9 @@ impl Inspector<'_> {
             self.claims_of_replaced(&findings),
         );
         let late = refusals_first([services, budgets, quotas.map(|()| Vec::new())])?.concat();
-        findings.objects.iter_mut().for_each(|it| it.late = late.contains(&it.object));
+        for finding in &mut findings.objects {
+            finding.late = late.contains(&finding.object);
+        }
         findings.abandoned_claims.extend(replaced?);
         inspection.at_risk = self.at_risk(&findings).await?;
         let uids = &inspection.at_risk.claims;
@@ -334,78 +278,6 @@ impl Inspector<'_> {
             }
             (Aim::Run(_), None | Some(_)) => Purpose::Update,
         }
-    }
-
-    /// In the order listed, and so is the interruption that is reported if there are several.
-    async fn parts(&self, adopting: bool) -> Result<Vec<(ObjectId, Part)>, Interruption> {
-        let bundle = self.intent.bundle;
-        let last_good = self.request.journal.last_good.as_ref();
-        let Request { attempt, returns_to, .. } = self.request;
-        let is_occasion = last_good.is_none_or(|good| jobs::are_due(bundle, attempt, returns_to, good));
-        let runs_jobs = is_occasion && !self.intent.rollback && !adopting;
-        let services = self.service_selectors();
-        let manifests = bundle.manifests.iter().map(async |manifest| {
-            let id = manifest.id();
-            let part = if id.is_stateful_set() {
-                self.set(manifest, &services).await?
-            } else if !id.is("batch", "Job") {
-                self.or_leave(id, self.object(manifest)).await?
-            } else if runs_jobs {
-                self.job(manifest, last_good.map(|good| &*good.bundle)).await?
-            } else {
-                Part::default()
-            };
-            Ok((id.clone(), part))
-        });
-        let secrets = bundle.secrets.iter().map(async |secret| {
-            let id = ObjectId::core("Secret", &secret.name);
-            let part = self.or_leave(&id, self.secret(secret)).await?;
-            Ok((id, part))
-        });
-        let (namespace, secrets, manifests) =
-            futures::join!(self.new_namespace(), join_all(secrets), join_all(manifests));
-        refusals_first(namespace.transpose().into_iter().chain(secrets).chain(manifests))
-    }
-
-    /// A rollback's job is to bring the pods back. It leaves any other object that it cannot put back, and names it.
-    async fn or_leave(
-        &self,
-        id: &ObjectId,
-        look: impl Future<Output = Result<Part, Interruption>>,
-    ) -> Result<Part, Interruption> {
-        let result = match self.unreadable.get(id) {
-            Some(interruption) => Err(interruption.clone()),
-            None => look.await,
-        };
-        match result.as_ref().err().filter(|_| self.intent.rollback).and_then(Interruption::as_left) {
-            Some(left) => Ok(Part { left: Some(left), ..Part::default() }),
-            None => result,
-        }
-    }
-
-    async fn check_prerequisites(&self) -> Result<(), Interruption> {
-        for prerequisite in &self.request.policy.requires {
-            let missing = |message: &str| WaitReason::DependencyMissing.because(message);
-            match prerequisite {
-                Prerequisite::Workload(name) => {
-                    if !self.agent.targets.is_ready(&WorkloadKey::new(&self.workload.namespace, name)) {
-                        return Err(missing("it is not Ready in this cluster")
-                            .on(format_args!("FleetWorkload/{name}"))
-                            .with_backoff());
-                    }
-                }
-                Prerequisite::Object { object, condition } => match (self.namespace.get(object).await?, condition) {
-                    (None, _) => return Err(missing("it does not exist").on(object).with_backoff()),
-                    (Some(live), Some(condition)) if live.condition(condition).is_none() => {
-                        return Err(missing(&format!("its condition {condition} is not True"))
-                            .on(object)
-                            .with_backoff());
-                    }
-                    (Some(_), None | Some(_)) => {}
-                },
-            }
-        }
-        Ok(())
     }
 }
 

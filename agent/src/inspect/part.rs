@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use ballast_core::{
     bundle::Manifest,
-    findings::Findings,
+    findings::{Findings, ObjectFinding},
     id::{Digest, ObjectId},
     link::Difference,
-    member::{disruption::Group, quota::Demand, services::Component, strays},
+    member::{
+        disruption::Group, interruption::Interruption, quota::Demand, services::Component, strays, view::binding,
+    },
     outcome::Wait,
 };
 use serde_json::Value;
@@ -35,6 +37,25 @@ pub struct Part {
 }
 
 impl Part {
+    /// Of an object, other than a set or a Job, that the plan is to write.
+    pub fn written(object: ObjectId, live: Option<&Value>, adopt: bool) -> Self {
+        let mut part = Self::default();
+        part.findings.objects.push(ObjectFinding { object, live: live.map(binding), adopt, late: false });
+        part
+    }
+
+    pub fn is_written(&self) -> bool {
+        !self.findings.objects.is_empty()
+    }
+
+    /// Keeps the object, if it is to be written.
+    pub fn with_body(mut self, object: &Value) -> Result<Self, Interruption> {
+        if self.is_written() {
+            self.body = Some(Manifest::new(object)?);
+        }
+        Ok(self)
+    }
+
     /// Takes other managers' additions out of what a dry run `applied`; or, unless that is due `now`, notes them.
     pub fn remove_strays(&mut self, id: &ObjectId, live: &Value, applied: &mut Value, now: bool) {
         self.has_strays = now && strays::without(id, live).is_some();

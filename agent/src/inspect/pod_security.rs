@@ -8,7 +8,7 @@ use ballast_core::{
 };
 use serde_json::Value;
 
-use super::{Inspector, objects::STAND_IN};
+use super::{Inspector, dry_run::STAND_IN};
 use crate::cluster::Write;
 
 impl Inspector<'_> {

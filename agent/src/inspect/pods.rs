@@ -8,9 +8,9 @@ use ballast_core::{
     member::{
         interruption::Interruption,
         json::Object,
+        kind::Kind,
         needs::{self, Use},
         providers::{Providers, Supply},
-        typed::PodOwner,
     },
     outcome::{Failure, FailureReason, WaitReason},
 };
@@ -122,10 +122,7 @@ impl Inspector<'_> {
     }
 
     fn serves(&self, owner: &ObjectId) -> bool {
-        if owner.is_stateful_set() {
-            return self.pods_of(&owner.name).values().any(|pod| pod.is_up());
-        }
-        self.live.get(owner).is_some_and(|live| PodOwner(live).available_replicas() > 0)
+        Kind::of(owner).serves(self.live.get(owner), || self.pods_of(&owner.name))
     }
 
     /// Gives whether the answer holds for the cluster as it will be.

@@ -13,6 +13,7 @@ use ballast_core::{
         disruption::Group,
         interruption::{ApiError, Interruption},
         json::Object,
+        kind::Kind,
         labels, ownership, probation, recreate, repeats, roll,
         services::Component,
         strays,
@@ -37,7 +38,7 @@ pub(super) async fn orphans(
     bundle: &Bundle,
     live: &HashMap<ObjectId, Value>,
 ) -> Result<HashMap<String, Pods>, Interruption> {
-    let new = bundle.manifests.iter().filter(|it| it.id().is_stateful_set() && !live.contains_key(it.id()));
+    let new = Kind::StatefulSet.among(bundle).filter(|it| !live.contains_key(it.id()));
     let new: Vec<Set> = new.map(|manifest| Set::of(&manifest.value())).collect();
     if new.is_empty() {
         return Ok(HashMap::new());

@@ -1,16 +1,10 @@
-//! The steps that wait for other controllers: Jobs and Deployments.
+//! The steps that start Jobs, and wait for them.
 
 use ballast_core::{
     findings::JobFinding,
     id::ObjectId,
     member::{
-        health::{self, after},
-        interruption::Interruption,
-        jobs,
-        journal::Journal,
-        json::Object,
-        labels,
-        typed::Job,
+        health::after, interruption::Interruption, jobs, journal::Journal, json::Object, labels, typed::Job,
         view::binding,
     },
     outcome::{FailureReason, WaitReason},
@@ -46,10 +40,9 @@ impl Executor<'_> {
                 return Err(FailureReason::HookFailed.because(message).on(id).into());
             }
             None => {
-                self.before_writing(&id, &job).await?;
+                self.check_pods_can_start(&id, &job).await?;
                 job.put(Job::TTL, Job(&job).ttl_seconds().map(|seconds| seconds.max(SHORTEST_TTL)));
-                let created = self.namespace().apply_new(&id, job, Write::Real).await;
-                self.created(&id, created)?
+                self.create(&id, job).await?
             }
         };
         self.run.jobs_started.insert(name.into());
@@ -128,19 +121,5 @@ impl Executor<'_> {
             self.namespace().delete(&id, (&binding(job).uid, None), Propagation::Background, Write::Real).await?;
         }
         Ok(true)
-    }
-
-    pub(super) async fn await_deployment(&mut self, lane: usize, name: &str) -> Result<(), Interruption> {
-        let id = ObjectId::new("apps/v1", "Deployment", name);
-        let live = self.namespace().get(&id).await?.ok_or_else(|| Interruption::Conflict(id.clone()))?;
-        if jobs::is_rolled_out(&live) {
-            return Ok(());
-        }
-        let context = self.change.health_context(self.now);
-        let deadline = context.deadline(self.since(lane));
-        if self.now >= deadline {
-            return Err(health::timed_out("its pods were not all current and available", context).on(id).into());
-        }
-        Err(WaitReason::Progressing.because("its pods are rolling").on(id).until(deadline))
     }
 }

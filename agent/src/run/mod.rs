@@ -1,4 +1,8 @@
 //! Carries out a plan. Each step goes as far as it can without waiting, and may be tried any number of times.
+//!
+//! The way to an eviction: [`Executor::advance`] takes the next step of each lane. `objects` applies the set, which
+//! stops nothing. `pods` then asks `roll` which pod may stop, has `pre_stop` read the cluster afresh, and asks again.
+//! Once `hooks` has drained that pod, `pods` evicts it.
 
 mod hooks;
 mod jobs;
@@ -7,6 +11,8 @@ mod pods;
 mod pre_stop;
 mod probe;
 mod recreate;
+mod removal;
+mod settle;
 mod status;
 mod volumes;
 
@@ -26,6 +32,7 @@ use ballast_core::{
         jobs::name_unfinished,
         journal::{Change, Journal},
         json::Object,
+        kind::Kind,
         ownership,
         probation::Probation,
         roll::{self, Rules},
@@ -66,7 +73,7 @@ pub struct Run {
     prefetched: HashMap<String, pre_stop::Prefetch>,
     /// What the namespace's pods refer to, and when that was read.
     mounted: Option<(Instant, HashSet<ObjectId>)>,
-    settling: Option<pods::Settling>,
+    settling: Option<settle::Settling>,
     checks: hooks::Checks,
     /// The pods that were stopped, by name, each with a span that lasts until its replacement is Ready.
     stopped: HashMap<String, (Uid, Span)>,
@@ -99,7 +106,8 @@ pub struct Executor<'a> {
 impl Run {
     pub fn new(plan: Arc<Plan>, mut inspection: Inspection, span: Span) -> Self {
         let written = plan.steps().filter(|step| matches!(step, Step::Apply { .. } | Step::Recreate { .. }));
-        let unwritten = written.filter_map(Step::object).filter(ObjectId::is_stateful_set).map(|id| id.name).collect();
+        let unwritten =
+            written.filter_map(Step::object).filter(|id| Kind::of(id).is_gated()).map(|id| id.name).collect();
         Self {
             cursor: Cursor::new(plan),
             probation: Probation::new(std::mem::take(&mut inspection.likeness)),
@@ -134,8 +142,9 @@ impl<'a> Executor<'a> {
         let result = self.advance_lanes().await.map_err(Interruption::in_mid_change);
         if let Err(Interruption::Fail(failure)) = &result {
             self.suspend_jobs().await?;
-            let open = self.run.steps.values().map(|step| &step.span);
-            open.for_each(|span| trace::fail(span, failure.reason.as_str(), &failure.to_string()));
+            for step in self.run.steps.values() {
+                trace::fail(&step.span, failure.reason.as_str(), &failure.to_string());
+            }
         }
         result
     }
@@ -185,7 +194,7 @@ impl<'a> Executor<'a> {
     /// A rollback goes on past any object but a set that refuses to be put back.
     fn leave(&mut self, step: &Step, interruption: Interruption) -> Result<(), Interruption> {
         let writes_other_object = !matches!(step, Step::AwaitDeployment { .. })
-            && step.object().is_some_and(|object| !object.is_stateful_set());
+            && step.object().is_some_and(|object| Kind::of(&object).may_be_left_by_rollback());
         match interruption.in_mid_change() {
             refusal @ Interruption::Fail(_) if writes_other_object && self.change.is_rolling_back() => {
                 self.run.inspection.left.extend(refusal.as_left());
@@ -223,7 +232,9 @@ impl<'a> Executor<'a> {
             Step::ReplacePods { set } => self.replace_pods(shard, set, &BTreeSet::new()).await,
             Step::StartJob { name } => self.start_job(name).await.map(drop),
             Step::RunJob { name } => self.run_job(lane, name).await,
-            Step::AwaitDeployment { name } => self.await_deployment(lane, name).await,
+            Step::AwaitDeployment { name } => {
+                self.await_rollout(lane, &ObjectId::new("apps/v1", "Deployment", name)).await
+            }
             Step::Settle => self.settle(lane).await,
             Step::Release { object, live } => self.release(object, live).await,
             Step::Delete { object, live } => self.delete(object, live).await,
@@ -301,20 +312,14 @@ impl<'a> Executor<'a> {
             }
             let known = self.run.inspection.versions.get(&id).map(|known| &known.binding);
             let seen = self.agent.cache.running(self.workload, name).map(|running| running.set);
-            let behind = seen.zip(known).is_some_and(|(seen, known)| {
+            let is_behind = seen.zip(known).is_some_and(|(seen, known)| {
                 seen.uid == known.uid && known.version.parse().is_ok_and(|generation: u64| seen.generation < generation)
             });
-            if !behind
-                && self
-                    .namespace()
-                    .get(&id)
-                    .await?
-                    .filter(|live| self.is_ours(live))
-                    .map(|live| binding(&live))
-                    .as_ref()
-                    != known
-            {
-                return Err(Interruption::Conflict(id));
+            if !is_behind {
+                let live = self.namespace().get(&id).await?.filter(|live| self.is_ours(live));
+                if live.as_ref().map(binding).as_ref() != known {
+                    return Err(Interruption::Conflict(id));
+                }
             }
             return Err(roll::unobserved(id).until_change());
         }

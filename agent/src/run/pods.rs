@@ -1,11 +1,10 @@
-//! The steps that stop pods or wait for them. [`roll`] decides, and decides again from fresh facts; this file acts.
+//! The steps that stop pods. [`roll`] decides, and decides again from fresh facts; this file acts.
 
 use std::collections::BTreeSet;
 
 use ballast_core::{
-    id::{Digest, ObjectId, Uid},
+    id::{ObjectId, Uid},
     member::{
-        health::{self, after},
         interruption::Interruption,
         json::Object,
         labels,
@@ -16,19 +15,10 @@ use ballast_core::{
     outcome::WaitReason,
     selector::Labels,
 };
-use jiff::Timestamp;
 use serde_json::json;
 
-use super::{Executor, pre_stop::outdated};
+use super::{Executor, objects::Update, pre_stop::outdated};
 use crate::cluster::{Propagation, Write};
-
-pub struct Settling {
-    /// When every pod was first Ready, and since when they all have been.
-    first: Timestamp,
-    since: Timestamp,
-    /// Of each pod and its last turn to Ready, so that a blip between two looks is not missed.
-    readiness: Digest,
-}
 
 type Decision<'a> = &'a (dyn Fn(&[SetWithPods], &SetWithPods, Rules) -> Result<Move, Interruption> + Sync);
 
@@ -39,8 +29,24 @@ impl Executor<'_> {
         Rules { due, proven, probation, ..Rules::new(&self.journal.value, self.change, pause, self.now) }
     }
 
-    /// Decides from the cache. If that would stop a pod, decides again from what the API server says at this moment.
+    /// The next move for the set `name`, which is one of `shard`.
     async fn decide(
+        &mut self,
+        shard: &[String],
+        name: &str,
+        due: &BTreeSet<Uid>,
+        decision: Decision<'_>,
+    ) -> Result<Move, Interruption> {
+        let result = self.propose_and_confirm(shard, name, due, decision).await;
+        if let Err(Interruption::Wait(..)) = result {
+            // A pod is not kept out of its Services while it may not stop.
+            self.call_off_drains(shard).await?;
+        }
+        result
+    }
+
+    /// Decides from the cache. Unless that leaves nothing to do, decides again from what the API server says now.
+    async fn propose_and_confirm(
         &mut self,
         shard: &[String],
         name: &str,
@@ -52,38 +58,31 @@ impl Executor<'_> {
             let target = sets.iter().find(|running| running.set.name == name);
             decision(sets, target.ok_or_else(|| Interruption::Conflict(ObjectId::stateful_set(name)))?, this.rules(due))
         };
-        let result = async {
-            self.prefetch(shard, name).await?;
-            let sets = self.observe(shard).await?;
-            self.relabel_current_pods(&sets).await?;
-            let proposed = decide(self, &sets)?;
-            let prefetched = self.run.prefetched.remove(name);
-            let (set, returns) = match &proposed {
-                Move::Done => return Ok(proposed),
-                // The watch has yet to show the stop, and another look would only say so.
-                Move::Evict(pod) | Move::Delete(pod) if self.run.has_stopped(pod) => {
-                    return Err(roll::terminating(pod).until_change());
-                }
-                Move::Evict(pod) | Move::Delete(pod) => (pod.place().map_or(name, |(set, _)| set), true),
-                Move::Resize { .. } | Move::Withdraw { .. } => (name, false),
-            };
-            let id = ObjectId::stateful_set(set);
-            let sets = self.pre_stop_check(sets, &id, returns, prefetched.filter(|_| set == name)).await?;
-            match decide(self, &sets)? {
-                Move::Evict(pod) | Move::Delete(pod)
-                    if pod.place().is_none_or(|(owner, _)| owner != set || !returns) =>
-                {
-                    Err(outdated(&id))
-                }
-                confirmed => Ok(confirmed),
+        self.prefetch(shard, name).await?;
+        let cached = self.observe(shard).await?;
+        self.relabel_current_pods(&cached).await?;
+        let proposed = decide(self, &cached)?;
+        let prefetched = self.run.prefetched.remove(name);
+
+        // A pod that is down may be of another set of the shard.
+        let (checked_set, pod_returns) = match &proposed {
+            Move::Done => return Ok(proposed),
+            // The watch has yet to show the stop, and another look would only say so.
+            Move::Evict(pod) | Move::Delete(pod) if self.run.has_stopped(pod) => {
+                return Err(roll::terminating(pod).until_change());
             }
+            Move::Evict(pod) | Move::Delete(pod) => (pod.place().map_or(name, |(set, _)| set), true),
+            Move::Resize { .. } | Move::Withdraw { .. } => (name, false),
+        };
+        let id = ObjectId::stateful_set(checked_set);
+        let fresh = self.pre_stop_check(cached, &id, pod_returns, prefetched.filter(|_| checked_set == name)).await?;
+
+        // The check has shown that a pod can start again only for that set, and only if it was asked to.
+        let can_return = |pod: &Pod| pod_returns && pod.place().is_some_and(|(set, _)| set == checked_set);
+        match decide(self, &fresh)? {
+            Move::Evict(pod) | Move::Delete(pod) if !can_return(&pod) => Err(outdated(&id)),
+            confirmed => Ok(confirmed),
         }
-        .await;
-        if let Err(Interruption::Wait(..)) = result {
-            // A pod is not kept out of its Services while it may not stop.
-            self.call_off_drains(shard).await?;
-        }
-        result
     }
 
     /// A pod that runs the set's very template under another revision's name is given the new name, not restarted.
@@ -143,7 +142,7 @@ impl Executor<'_> {
     /// Always ends in a wait, for the cluster to show what was done.
     async fn act(&mut self, shard: &[String], set: &str, next: Move, keep_claims: bool) -> Result<(), Interruption> {
         let evicts = !self.change.policy.ignore_disruption_budgets && !matches!(next, Move::Withdraw { .. });
-        let (namespace, id) = (self.namespace(), ObjectId::stateful_set(set));
+        let id = ObjectId::stateful_set(set);
         let pod = match &next {
             Move::Done => return Ok(()),
             Move::Resize { replicas, stopping: None } => {
@@ -162,34 +161,38 @@ impl Executor<'_> {
         if !matches!(next, Move::Delete(_)) {
             self.drain(shard, &pod, evicts).await?;
         }
-        let stopped = async {
-            match next {
-                Move::Evict(_) if evicts => namespace.evict(&pod, Write::Real).await?,
-                Move::Resize { replicas, .. } | Move::Withdraw { replicas, .. } => {
-                    if evicts {
-                        namespace.evict(&pod, Write::DryRun).await?;
-                    }
-                    self.resize(&id, replicas, keep_claims).await?;
-                }
-                // With its version, so that a pod that has just turned Ready is not taken for one that is down.
-                Move::Done | Move::Evict(_) | Move::Delete(_) => {
-                    namespace
-                        .delete(
-                            &pod.id(),
-                            (&pod.uid, Some(&pod.resource_version)),
-                            Propagation::Background,
-                            Write::Real,
-                        )
-                        .await?;
-                }
+        let sent = match next {
+            Move::Evict(_) if evicts => self.namespace().evict(&pod, Write::Real).await.map_err(Into::into),
+            Move::Resize { replicas, .. } | Move::Withdraw { replicas, .. } => {
+                self.scale_away(&id, &pod, replicas, evicts, keep_claims).await
             }
-            Ok(())
-        }
-        .await;
-        match stopped {
+            Move::Done | Move::Evict(_) | Move::Delete(_) => self.delete_pod(&pod).await,
+        };
+        match sent {
             Ok(()) => self.stopped(&pod).await,
             Err(interruption) => self.call_off_drains(shard).await.and(Err(interruption)),
         }
+    }
+
+    /// Kubernetes asks no disruption budget about a scale-down, so the dry run of an eviction does.
+    async fn scale_away(
+        &mut self,
+        set: &ObjectId,
+        pod: &Pod,
+        replicas: u32,
+        evicts: bool,
+        keep_claims: bool,
+    ) -> Result<(), Interruption> {
+        if evicts {
+            self.namespace().evict(pod, Write::DryRun).await?;
+        }
+        self.resize(set, replicas, keep_claims).await
+    }
+
+    async fn delete_pod(&self, pod: &Pod) -> Result<(), Interruption> {
+        // With its version, so that a pod that has just turned Ready is not taken for one that is down.
+        let expected = (&pod.uid, Some(pod.resource_version.as_str()));
+        Ok(self.namespace().delete(&pod.id(), expected, Propagation::Background, Write::Real).await?)
     }
 
     async fn stopped(&mut self, pod: &Pod) -> Result<(), Interruption> {
@@ -209,7 +212,7 @@ impl Executor<'_> {
         if keep_claims && (!listed || StatefulSet(&object).deletes_claims_when_scaled()) {
             object.put(StatefulSet::WHEN_SCALED, "Retain");
         }
-        self.update(id, object, !listed).await.map(drop)
+        self.update(id, object, if listed { Update::Apply } else { Update::Merge }).await.map(drop)
     }
 
     pub(super) async fn label_pods(&mut self, set: &str, labels: &Labels) -> Result<(), Interruption> {
@@ -218,52 +221,5 @@ impl Executor<'_> {
             self.namespace().label(&pod.name, &pod.uid, labels).await?;
         }
         Ok(())
-    }
-
-    pub(super) async fn settle(&mut self, lane: usize) -> Result<(), Interruption> {
-        let names: Vec<String> = self.run.inspection.findings.sets.iter().map(|set| set.name.clone()).collect();
-        let sets = self.observe(&names).await?;
-        let settle = self.change.policy.settle;
-        let until = after(self.steady_since(&sets)?, settle);
-        if self.now < until {
-            return Err(WaitReason::Settling.because(format!("every pod must stay Ready for {settle:?}")).until(until));
-        }
-        // A watch that has just spoken is current. One that has been silent all this while may be dead.
-        if !settle.is_zero() {
-            let sets = self.refresh(sets).await?;
-            let since = self.steady_since(&sets)?;
-            if self.now < after(since, settle) {
-                return Err(WaitReason::Settling.because("a pod was unready for a moment").with_backoff());
-            }
-            let findings = self.run.inspection.findings.clone();
-            for deployment in findings.objects.iter().filter(|it| it.object.is("apps", "Deployment")) {
-                self.await_deployment(lane, &deployment.object.name).await?;
-            }
-        }
-        self.run.settling = None;
-        Ok(())
-    }
-
-    fn steady_since(&mut self, sets: &[SetWithPods]) -> Result<Timestamp, Interruption> {
-        if let Some(stale) = sets.iter().find(|running| running.set.observed && running.has_stale_pods()) {
-            return Err(Interruption::Conflict(stale.set.id()));
-        }
-        if let Err(wait) = roll::steady(sets, self.rules(&BTreeSet::new())) {
-            self.run.settling.iter_mut().for_each(|settling| settling.readiness = Digest::default());
-            return Err(wait);
-        }
-        let pods = || sets.iter().flat_map(SetWithPods::members);
-        let readiness = Digest::of_json(&pods().map(|pod| (&pod.uid, pod.since)).collect::<Vec<_>>());
-        let settling = self.run.settling.get_or_insert(Settling { first: self.now, since: self.now, readiness });
-        if settling.readiness != readiness {
-            (settling.since, settling.readiness) = (self.now, readiness);
-            let context = self.change.health_context(self.now);
-            if let Some(pod) =
-                pods().find(|pod| !context.before.contains(&pod.uid) && pod.since > context.deadline(settling.first))
-            {
-                return Err(health::timed_out("the pod did not stay Ready", context).on(pod.id()).into());
-            }
-        }
-        Ok(settling.since)
     }
 }

@@ -45,7 +45,9 @@ impl Executor<'_> {
         let id = set.id();
         let (pod_versions, proven) = tokio::try_join!(self.pod_versions(&sets), self.prove(&id))?;
         self.run.inspection.proven.insert(id, proven);
-        self.run.prefetched.extend(pod_versions.map(|pod_versions| (set.name, Prefetch { since, pod_versions })));
+        if let Some(pod_versions) = pod_versions {
+            self.run.prefetched.insert(set.name, Prefetch { since, pod_versions });
+        }
         Ok(())
     }
 
@@ -65,7 +67,9 @@ impl Executor<'_> {
         let began = Instant::now();
         let proof = async { if returns { self.prove(id).await.map(Some) } else { Ok(None) } };
         let (mut sets, mut live, proven) = tokio::try_join!(self.refresh(sets), self.unchanged(id), proof)?;
-        self.run.inspection.proven.extend(proven.map(|at| (id.clone(), at)));
+        if let Some(at) = proven {
+            self.run.inspection.proven.insert(id.clone(), at);
+        }
         // Webhooks can take seconds over the dry run, and the pods must be the last thing read.
         if began.elapsed() > FRESH {
             (sets, live) = tokio::try_join!(self.refresh(sets), self.unchanged(id))?;

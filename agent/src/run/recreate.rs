@@ -27,7 +27,7 @@ impl Executor<'_> {
         let id = ObjectId::stateful_set(name);
         if !self.journal.value.recreations.contains_key(name) {
             let replacement = self.body(&id)?;
-            self.before_writing(&id, &replacement).await?;
+            self.check_set_may_be_written(&id, &replacement).await?;
             let live = self.unchanged(&id).await?;
             if !self.change.is_rolling_back() {
                 self.check_grown(&live, &replacement).await?;

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     id::ObjectId,
-    member::typed::DisruptionBudget,
+    member::{kind::Kind, typed::DisruptionBudget},
     outcome::{Failure, FailureReason},
     selector::Labels,
 };
@@ -22,7 +22,7 @@ pub struct Group {
 
 impl Group {
     pub fn stops_pods(&self) -> bool {
-        self.object.is_stateful_set() && (self.restarts || self.replicas < self.live_replicas)
+        Kind::of(&self.object).is_gated() && (self.restarts || self.replicas < self.live_replicas)
     }
 }
 
@@ -42,7 +42,7 @@ pub fn check(budgets: &[Value], groups: &[Group]) -> Result<(), Failure> {
         }
         let covered = || groups.iter().filter(|it| selector.matches(&it.labels));
         let counts_replicas = !budget.min_available().is_u64();
-        if let Some(job) = covered().find(|it| counts_replicas && it.object.is("batch", "Job")) {
+        if let Some(job) = covered().find(|it| counts_replicas && !Kind::of(&it.object).has_replicas()) {
             let why = "so Kubernetes cannot count its pods, and evicts none of them";
             return refuse(budget, format!("it also covers the pod of {}, {why}", job.object));
         }

@@ -8,6 +8,7 @@ use crate::{
     id::ObjectId,
     member::{
         json::{Object, child},
+        kind::Kind,
         labels,
         typed::{Claim, Container, PodOwner, StatefulSet, Volume},
         view::Set,
@@ -67,12 +68,12 @@ pub fn sample_pod_at(owner: &Value, ordinal: u32) -> Value {
         pod.put(field, template.at(field).clone());
     }
     // Policies refuse pods that no controller owns.
-    let kind = if owner["kind"] == "Deployment" { &json!("ReplicaSet") } else { &owner["kind"] };
+    let kind = Kind::named_in(owner).pod_controller().or(owner["kind"].as_str());
     let uid = if owner.uid().is_empty() { "00000000-0000-0000-0000-000000000000" } else { owner.uid() };
     let controller =
         json!({"apiVersion": owner["apiVersion"], "kind": kind, "name": owner.name(), "uid": uid, "controller": true});
     pod.put("/metadata/ownerReferences", [controller]);
-    if owner["kind"] != "StatefulSet" {
+    if !Kind::named_in(owner).is_gated() {
         pod.put("/metadata/generateName", format!("{}-", owner.name()));
         return pod;
     }

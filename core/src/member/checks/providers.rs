@@ -8,6 +8,7 @@ use crate::{
     id::ObjectId,
     member::{
         journal::Journal,
+        kind::keeps_pods,
         needs,
         typed::{PodOwner, Volume},
     },
@@ -64,7 +65,7 @@ impl Providers<'_> {
 
     /// Of another controller: by a new resource of its kind, or by an object that names what is missing.
     fn is_asked_for(&self, missing: &ObjectId) -> bool {
-        self.findings.objects.iter().filter(|it| it.object.group() != "apps").any(|finding| {
+        self.findings.objects.iter().filter(|it| !keeps_pods(&it.object)).any(|finding| {
             let group = finding.object.group();
             let is_custom = group.contains('.') && !group.ends_with(".k8s.io") && group != "monitoring.coreos.com";
             let names_it = |object: Value| {

@@ -9,6 +9,7 @@ use crate::{
     id::ObjectId,
     member::{
         json::Object,
+        kind::Kind,
         labels,
         typed::{Container, PodObject, PodOwner, Service},
         view::{Pod, Set},
@@ -90,8 +91,8 @@ impl Component {
 
     fn owns(&self, pod: &Backend) -> bool {
         match self.place_of(pod) {
-            Some((set, _)) => self.id.is_stateful_set() && set == self.id.name,
-            None => !self.id.is_stateful_set() && self.live.as_ref().is_some_and(|(it, _)| it.matches(&pod.labels)),
+            Some((set, _)) => Kind::of(&self.id).is_gated() && set == self.id.name,
+            None => !Kind::of(&self.id).is_gated() && self.live.as_ref().is_some_and(|(it, _)| it.matches(&pod.labels)),
         }
     }
 
@@ -114,7 +115,7 @@ impl Component {
         let asked = named.or_else(|| selector.get(labels::POD_INDEX)?.parse().ok());
         let ordinal = asked.filter(|it| self.ordinals.contains(it)).or(self.ordinals.clone().next())?;
         let mut pod = self.next.clone();
-        if self.id.is_stateful_set() {
+        if Kind::of(&self.id).is_gated() {
             pod.labels.insert(labels::POD_NAME.into(), format!("{}-{ordinal}", self.id.name));
             pod.labels.insert(labels::POD_INDEX.into(), ordinal.to_string());
         }

@@ -8,6 +8,7 @@ use crate::{
     member::{
         configuration::Configuration,
         json::{Object, child},
+        kind::Kind,
         labels, pod_security, repeats, strategy,
         typed::{Claim, PodOwner, StatefulSet},
         view::own_strategy,
@@ -39,25 +40,38 @@ pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Val
     // It grants a right, so no manifest may bring it.
     object.annotate(pod_security::LAST_PRIVILEGED, Value::Null);
     repeats::fold(&mut object);
-    if id.is_stateful_set() || id.is("apps", "Deployment") {
-        // To leave the count out, having once owned it, would reset it to 1.
-        if let Some(live) = live.filter(|_| !PodOwner(&object).names_replicas()) {
-            object.put("/spec/replicas", PodOwner(live).replicas());
+    match Kind::of(id) {
+        Kind::StatefulSet => {
+            prepare_replicas(&mut object, live, intent);
+            put_under_gate(&mut object, live, intent);
         }
-        intent.configuration.stamp(&mut object, live, intent.running, intent.bundle.restart.as_deref());
-        name_account(&mut object, live);
-    }
-    if let Some(live) = live.filter(|_| id.is("apps", "Deployment")) {
-        strategy::switch_back(&mut object, live);
-    }
-    if id.is_stateful_set() {
-        let own = Some(StatefulSet(&object).update_strategy()).filter(|it| !it["type"].is_null()).cloned();
-        object.annotate(labels::STRATEGY, own.unwrap_or_else(|| json!({"type": "RollingUpdate"})).to_string());
-        object.put("/spec/updateStrategy", json!({"type": "OnDelete"}));
-        let seen = live.and_then(|live| live.annotation(labels::RECREATED));
-        object.annotate(labels::RECREATED, intent.bundle.recreate.as_deref().filter(|_| !intent.rollback).or(seen));
+        Kind::Deployment => {
+            prepare_replicas(&mut object, live, intent);
+            if let Some(live) = live {
+                strategy::switch_back(&mut object, live);
+            }
+        }
+        Kind::Job | Kind::Plain => {}
     }
     object
+}
+
+fn prepare_replicas(object: &mut Value, live: Option<&Value>, intent: Intent) {
+    // To leave the count out, having once owned it, would reset it to 1.
+    if let Some(live) = live.filter(|_| !PodOwner(object).names_replicas()) {
+        object.put("/spec/replicas", PodOwner(live).replicas());
+    }
+    intent.configuration.stamp(object, live, intent.running, intent.bundle.restart.as_deref());
+    name_account(object, live);
+}
+
+/// Keeps Kubernetes from replacing the set's pods, and notes the strategy to give back.
+fn put_under_gate(set: &mut Value, live: Option<&Value>, intent: Intent) {
+    let own = Some(StatefulSet(set).update_strategy()).filter(|it| !it["type"].is_null()).cloned();
+    set.annotate(labels::STRATEGY, own.unwrap_or_else(|| json!({"type": "RollingUpdate"})).to_string());
+    set.put("/spec/updateStrategy", json!({"type": "OnDelete"}));
+    let seen = live.and_then(|live| live.annotation(labels::RECREATED));
+    set.annotate(labels::RECREATED, intent.bundle.recreate.as_deref().filter(|_| !intent.rollback).or(seen));
 }
 
 pub fn keep_live(object: &mut Value, id: &ObjectId, live: &Value, fields: &[KeepLive]) {
@@ -107,7 +121,7 @@ pub fn snapshot(live: &Value) -> Value {
     object.annotate("kubectl.kubernetes.io/last-applied-configuration", Value::Null);
     object.annotate(labels::HOLD, Value::Null);
     repeats::fold(&mut object);
-    if live["kind"] == "StatefulSet" {
+    if Kind::named_in(live).is_gated() {
         object.put("/spec/updateStrategy", own_strategy(live));
     }
     object

@@ -4,6 +4,7 @@ pub mod configuration;
 pub mod desired;
 pub mod diff;
 pub mod json;
+pub mod kind;
 pub mod labels;
 pub mod malformed;
 pub mod ownership;

@@ -7,6 +7,7 @@ use crate::{
     member::{
         desired::mark_owned,
         json::{Object, child, lists},
+        kind::Kind,
         labels, repeats,
         typed::StatefulSet,
         view::own_strategy,
@@ -48,7 +49,7 @@ pub fn must_adopt(id: &ObjectId, live: &Value, workload: &WorkloadKey, may_adopt
     }
     match owner(live) {
         // No apply can turn `RollingUpdate` into `OnDelete`, so a set that was switched back is taken over again.
-        Some(owner) if owner == *workload => Ok(id.is_stateful_set() && !StatefulSet(live).is_on_delete()),
+        Some(owner) if owner == *workload => Ok(Kind::of(id).is_gated() && !StatefulSet(live).is_on_delete()),
         Some(other) => refuse(format!("it belongs to the FleetWorkload {other}")),
         None if may_adopt || live.annotation(labels::RELEASED_BY) == Some(&workload.to_string()) => Ok(true),
         None => refuse("it exists, and Ballast did not make it; set `adopt: true` to take it over".into()),
@@ -67,7 +68,7 @@ pub fn adoption(live: &Value, workload: &WorkloadKey) -> Value {
     if owner(live).is_none() {
         patch.annotate(labels::HANDOVER, tools.first().map(|tool| tool.handover.as_str()));
     }
-    if live["kind"] == "StatefulSet" {
+    if Kind::named_in(live).is_gated() {
         patch.annotate(labels::STRATEGY, own_strategy(live).to_string());
         patch["spec"] = json!({"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}});
     }
@@ -121,7 +122,7 @@ pub fn release(live: &Value, workload: &WorkloadKey, has_stale_pods: bool) -> Va
     patch.annotate(labels::RELEASED_BY, workload.to_string());
     patch["metadata"]["annotations"][labels::HANDOVER] = Value::Null;
     // A strategy that Kubernetes would refuse must not keep the set from leaving.
-    if live["kind"] == "StatefulSet" && !has_stale_pods && update_strategy::check(&own_strategy(live)).is_ok() {
+    if Kind::named_in(live).is_gated() && !has_stale_pods && update_strategy::check(&own_strategy(live)).is_ok() {
         patch.put("/spec/updateStrategy", own_strategy(live));
     }
     patch

@@ -190,7 +190,9 @@ fn fold_aliases(same: &[&Value]) -> Value {
 pub fn fields_to_hold(live: &Value) -> Option<Value> {
     let mut fields = json!({});
     for (list, keys) in lists_with_repeats(live) {
-        keys.iter().for_each(|key| fields.put(&item_fields(&list.fields, key), json!({})));
+        for key in &keys {
+            fields.put(&item_fields(&list.fields, key), json!({}));
+        }
     }
     (fields != json!({})).then_some(fields)
 }

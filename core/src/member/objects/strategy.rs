@@ -3,14 +3,14 @@
 
 use serde_json::{Value, json};
 
-use crate::member::{json::Object, ownership};
+use crate::member::{json::Object, kind::Kind, ownership};
 
 pub const FIELD: &str = "/spec/strategy";
 const TYPE: &str = "/spec/strategy/type";
 
 /// The merge patch to send before `object` is applied, if it asks for `Recreate`.
 pub fn switch_to_recreate(object: &Value) -> Option<Value> {
-    let wanted = object["kind"] == "Deployment"
+    let wanted = Kind::named_in(object) == Kind::Deployment
         && object.text(TYPE) == Some("Recreate")
         && object.at("/spec/strategy/rollingUpdate").is_null();
     wanted.then(|| json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}))

@@ -12,6 +12,7 @@ use crate::{
         agent_limits::holds_data,
         diff::differences,
         json::Object,
+        kind::Kind,
         labels,
         ownership::{self, fill},
         repeats,
@@ -60,7 +61,7 @@ fn is_ours(entry: &Value) -> bool {
 
 fn take_from_others(id: &ObjectId, managers: &mut [Value]) -> Value {
     // Controllers fill in other kinds as a matter of course, so there only an edit by hand counts.
-    let makes_pods = id.is_stateful_set() || id.is("apps", "Deployment");
+    let makes_pods = Kind::of(id).has_replicas();
     let counts = |entry: &Value| {
         let by_hand = entry.text("/manager").is_some_and(|name| name.starts_with("kubectl"));
         entry["subresource"].is_null() && !is_ours(entry) && (makes_pods || by_hand && !holds_data(id))
@@ -68,13 +69,17 @@ fn take_from_others(id: &ObjectId, managers: &mut [Value]) -> Value {
     let mut taken = json!({});
     for fields in managers.iter_mut().filter(|entry| counts(entry)).map(|entry| &mut entry["fieldsV1"]) {
         let spared = SPARED.map(|pointer| (pointer, fields.at(pointer).clone()));
-        SPARED.iter().for_each(|pointer| fields.put(pointer, Value::Null));
+        for pointer in SPARED {
+            fields.put(pointer, Value::Null);
+        }
         for key in CONTENT {
             if let Some(part) = fields.as_object_mut().and_then(|fields| fields.remove(key)) {
                 fill(&mut taken, &json!({key: part}));
             }
         }
-        spared.into_iter().for_each(|(pointer, part)| fields.put(pointer, part));
+        for (pointer, part) in spared {
+            fields.put(pointer, part);
+        }
     }
     taken
 }

@@ -1,4 +1,4 @@
-//! When a Job is due, and how Jobs and Deployments stand.
+//! When a Job is due, and how it stands.
 
 use serde_json::Value;
 
@@ -9,10 +9,11 @@ use crate::{
     member::{
         journal::Settled,
         json::{Object, lists},
+        kind::Kind,
         labels,
-        typed::{Deployment, Job, PodOwner},
+        typed::Job,
     },
-    outcome::{Failure, FailureReason, Wait, WaitReason},
+    outcome::{Failure, FailureReason},
 };
 
 const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
@@ -40,7 +41,7 @@ pub fn are_due(bundle: &Bundle, attempt: &Attempt, returns_to: Option<Revision>,
 pub fn due(manifest: &Manifest, bundle: &Bundle, last_good: Option<&Bundle>) -> Option<JobFinding> {
     let job = manifest.value();
     let against_sets = || {
-        let sets = bundle.manifests.iter().filter(|it| it.id().is_stateful_set());
+        let sets = Kind::StatefulSet.among(bundle);
         wave(&job).cmp(&sets.map(|set| wave(&set.value())).min().unwrap_or(0))
     };
     // Argo CD ignores Helm's hooks where it finds its own.
@@ -108,19 +109,4 @@ pub fn is_complete(job: &Value) -> Result<bool, Failure> {
         Some(message) => Err(FailureReason::HookFailed.because(message).on(ObjectId::job(job.name()))),
         None => Ok(Job(job).is_complete()),
     }
-}
-
-pub fn is_rolled_out(live: &Value) -> bool {
-    let (owner, deployment) = (PodOwner(live), Deployment(live));
-    let wanted = owner.replicas().unwrap_or(0);
-    owner.observed_generation().unwrap_or(0) >= live.generation().unwrap_or(0)
-        && [deployment.pods(), deployment.updated_pods(), owner.available_replicas()] == [wanted; 3]
-}
-
-/// Why a Deployment that has rolled out is not Ready now. It may lack as many pods as its own strategy allows.
-pub fn outage(deployment: &Value) -> Option<Wait> {
-    let (available, wanted) = (PodOwner(deployment).available_replicas(), PodOwner(deployment).replicas().unwrap_or(0));
-    let is_down = Deployment(deployment).is_failing() || available == 0;
-    let wait = WaitReason::PeerUnready.because(format!("{available} of its {wanted} pods are available"));
-    (is_down && available < wanted).then(|| wait.on(ObjectId::new("apps/v1", "Deployment", deployment.name())))
 }

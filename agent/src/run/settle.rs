@@ -1,0 +1,91 @@
+//! The steps that only wait: for an object to roll its own pods, and for every pod to stay Ready.
+
+use std::collections::BTreeSet;
+
+use ballast_core::{
+    id::{Digest, ObjectId},
+    member::{
+        health::{self, after},
+        interruption::Interruption,
+        kind::Kind,
+        roll,
+        view::SetWithPods,
+    },
+    outcome::WaitReason,
+};
+use jiff::Timestamp;
+
+use super::Executor;
+
+pub struct Settling {
+    /// When every pod was first Ready, and since when they all have been.
+    first: Timestamp,
+    since: Timestamp,
+    /// Of each pod and its last turn to Ready, so that a blip between two looks is not missed.
+    readiness: Digest,
+}
+
+impl Executor<'_> {
+    pub(super) async fn await_rollout(&mut self, lane: usize, id: &ObjectId) -> Result<(), Interruption> {
+        let live = self.namespace().get(id).await?.ok_or_else(|| Interruption::Conflict(id.clone()))?;
+        if Kind::of(id).rollout(&live).is_done {
+            return Ok(());
+        }
+        let context = self.change.health_context(self.now);
+        let deadline = context.deadline(self.since(lane));
+        if self.now >= deadline {
+            return Err(health::timed_out("its pods were not all current and available", context).on(id).into());
+        }
+        Err(WaitReason::Progressing.because("its pods are rolling").on(id).until(deadline))
+    }
+
+    pub(super) async fn settle(&mut self, lane: usize) -> Result<(), Interruption> {
+        let names: Vec<String> = self.run.inspection.findings.sets.iter().map(|set| set.name.clone()).collect();
+        let sets = self.observe(&names).await?;
+        let settle = self.change.policy.settle;
+        let until = after(self.steady_since(&sets)?, settle);
+        if self.now < until {
+            return Err(WaitReason::Settling.because(format!("every pod must stay Ready for {settle:?}")).until(until));
+        }
+        // A watch that has just spoken is current. One that has been silent all this while may be dead.
+        if !settle.is_zero() {
+            let sets = self.refresh(sets).await?;
+            let since = self.steady_since(&sets)?;
+            if self.now < after(since, settle) {
+                return Err(WaitReason::Settling.because("a pod was unready for a moment").with_backoff());
+            }
+            let findings = self.run.inspection.findings.clone();
+            for id in findings.objects.iter().map(|it| &it.object).filter(|id| Kind::of(id).rolls_itself()) {
+                self.await_rollout(lane, id).await?;
+            }
+        }
+        self.run.settling = None;
+        Ok(())
+    }
+
+    fn steady_since(&mut self, sets: &[SetWithPods]) -> Result<Timestamp, Interruption> {
+        if let Some(stale) = sets.iter().find(|running| running.set.observed && running.has_stale_pods()) {
+            return Err(Interruption::Conflict(stale.set.id()));
+        }
+        if let Err(wait) = roll::steady(sets, self.rules(&BTreeSet::new())) {
+            if let Some(settling) = &mut self.run.settling {
+                settling.readiness = Digest::default();
+            }
+            return Err(wait);
+        }
+        let pods = || sets.iter().flat_map(SetWithPods::members);
+        let readiness = Digest::of_json(&pods().map(|pod| (&pod.uid, pod.since)).collect::<Vec<_>>());
+        let settling = self.run.settling.get_or_insert(Settling { first: self.now, since: self.now, readiness });
+        if settling.readiness != readiness {
+            settling.since = self.now;
+            settling.readiness = readiness;
+            let context = self.change.health_context(self.now);
+            if let Some(pod) =
+                pods().find(|pod| !context.before.contains(&pod.uid) && pod.since > context.deadline(settling.first))
+            {
+                return Err(health::timed_out("the pod did not stay Ready", context).on(pod.id()).into());
+            }
+        }
+        Ok(settling.since)
+    }
+}
