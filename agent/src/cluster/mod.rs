@@ -3,8 +3,6 @@
 mod api;
 mod cache;
 mod discovery;
-mod followed;
-mod interest;
 mod pod_versions;
 mod throttle;
 mod transport;
@@ -15,8 +13,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 pub use api::{Api, Namespace, Propagation, Write, label_selector};
-pub use cache::{Cache, Notifier};
-pub use interest::{Interest, Needed};
+pub use cache::{Cache, Interest, Needed, Notifier};
 pub use pod_versions::PodVersions;
 
 /// Endless, jittered delays that double up to `longest`.

@@ -2,7 +2,10 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use ballast_core::id::ObjectId;
+use ballast_core::{
+    id::ObjectId,
+    member::kind::{Kind, Watched},
+};
 use tokio::sync::Notify;
 
 /// Objects of one namespace, whose kinds are watched and whose pods are kept for as long as this lives.
@@ -26,7 +29,7 @@ pub struct Needed {
 
 impl Needed {
     pub fn add(&mut self, namespace: &str, object: &ObjectId) {
-        if object.is_stateful_set() {
+        if Kind::of(object).watched() == Watched::WithPods {
             self.sets.insert((namespace.into(), object.name.clone()));
         } else {
             self.kinds.insert(kind_of(object));

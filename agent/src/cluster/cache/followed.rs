@@ -35,7 +35,9 @@ impl Followed {
         let sets = self.sets(namespace);
         if !sets.followed.contains_key(set) {
             sets.followed.insert(set.into(), Pods::new());
-            sets.partial.extend(sets.passed_over.contains_key(&Digest::of(set)).then(|| set.into()));
+            if sets.passed_over.contains_key(&Digest::of(set)) {
+                sets.partial.insert(set.into());
+            }
         }
         !sets.partial.contains(set)
     }
@@ -73,7 +75,9 @@ impl Followed {
         let Some((set, _)) = Pod::place_of(pod) else { return false };
         let sets = self.sets(namespace);
         let followed = sets.followed.contains_key(set);
-        sets.passed_over.extend((!followed).then(|| (Digest::of(set), true)));
+        if !followed {
+            sets.passed_over.insert(Digest::of(set), true);
+        }
         followed
     }
 
@@ -98,7 +102,9 @@ impl Followed {
     }
 
     pub fn begin_list(&mut self, scope: Option<&str>) {
-        self.within(scope).flat_map(|sets| sets.passed_over.values_mut()).for_each(|lately| *lately = false);
+        for lately in self.within(scope).flat_map(|sets| sets.passed_over.values_mut()) {
+            *lately = false;
+        }
     }
 
     /// Takes the pods that the list admitted, each with its namespace.
@@ -109,7 +115,9 @@ impl Followed {
             sets.partial.retain(|set| sets.passed_over.contains_key(&Digest::of(set)));
         }
         self.forget_empty_namespaces();
-        pods.into_iter().for_each(|(namespace, pod)| self.track(&namespace, pod, true));
+        for (namespace, pod) in pods {
+            self.track(&namespace, pod, true);
+        }
     }
 
     fn sets(&mut self, namespace: &str) -> &mut Sets {
