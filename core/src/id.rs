@@ -77,6 +77,19 @@ impl fmt::Display for WorkloadKey {
 #[serde(transparent)]
 pub struct Revision(pub u64);
 
+impl Revision {
+    pub const FIRST: Self = Self(1);
+
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    /// For a number from the wire, a status or the ledger, which all write 0 where there is no revision.
+    pub fn known(self) -> Option<Self> {
+        (self >= Self::FIRST).then_some(self)
+    }
+}
+
 impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -89,7 +102,7 @@ pub struct Attempt {
     /// Of the FleetWorkload, since one that is made again counts its revisions from 1.
     pub uid: Uid,
     pub revision: Revision,
-    /// Raised by `ballast retry`.
+    /// The number of a [`Retry`], which only the hub takes apart. `ballast retry` raises it.
     pub retry: u32,
 }
 
@@ -97,6 +110,40 @@ impl Attempt {
     /// Whether both are tries at the same revision.
     pub fn is_of_revision(&self, other: &Self) -> bool {
         self.uid == other.uid && self.revision == other.revision
+    }
+}
+
+/// What an attempt is for, and how many tries at that came before it. Each kind has numbers of its own, so that no report
+/// about running can be taken for one about leaving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    Run(u32),
+    Removal(u32),
+    Orphan,
+}
+
+impl Retry {
+    const FIRST_REMOVAL: u32 = 1 << 30;
+    const ORPHAN: u32 = 1 << 31;
+}
+
+impl From<Retry> for u32 {
+    fn from(retry: Retry) -> Self {
+        match retry {
+            Retry::Run(count) => count,
+            Retry::Removal(count) => Retry::FIRST_REMOVAL + count,
+            Retry::Orphan => Retry::ORPHAN,
+        }
+    }
+}
+
+impl From<u32> for Retry {
+    fn from(number: u32) -> Self {
+        match number {
+            0..Self::FIRST_REMOVAL => Self::Run(number),
+            Self::FIRST_REMOVAL..Self::ORPHAN => Self::Removal(number - Self::FIRST_REMOVAL),
+            Self::ORPHAN.. => Self::Orphan,
+        }
     }
 }
 

@@ -20,3 +20,4 @@ pub mod quantity;
 mod samples;
 pub mod selector;
 pub mod spec;
+mod words;

@@ -3,20 +3,19 @@
 use std::collections::HashMap;
 
 use super::{
-    Fleet, Obstacle,
-    budget::DomainRef,
-    gates::Gate,
-    target::{Situation, Why},
-    workload::{Life, Workload, WorkloadId},
+    Obstacle, WorkloadId,
+    scheduler::{DomainRef, Gate, Life, Situation, Survey, Why, Workload},
 };
 use crate::{
     id::{ClusterName, WorkloadKey},
     link::{Availability, Hold},
     outcome::{Aftermath, Cause, Outcome, Wait, WaitReason},
     spec::TargetState,
+    words::{counted, listing},
 };
 
-const NAMED: usize = 5;
+/// How many of those that take up room are looked at for a way out.
+const MOST_CONSIDERED: usize = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Standing {
@@ -28,26 +27,14 @@ pub struct Standing {
     pub message: String,
 }
 
-pub(super) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-pub(super) fn listing(names: impl Iterator<Item = String>, total: usize) -> String {
-    let names: Vec<_> = names.take(NAMED).collect();
-    match total.saturating_sub(names.len()) {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names.join(", ")),
-    }
-}
-
 /// Explains each gate once, however many targets wait at it.
 pub(super) struct Explainer<'a> {
-    fleet: &'a Fleet,
+    fleet: Survey<'a>,
     gates: HashMap<Gate, Wait>,
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(fleet: &'a Fleet) -> Self {
+    pub fn new(fleet: Survey<'a>) -> Self {
         Self { fleet, gates: HashMap::new() }
     }
 
@@ -102,7 +89,7 @@ impl<'a> Explainer<'a> {
                  `ballast retry` goes on with this one, and a new revision or `ballast rollback` replaces it",
             ),
             Why::Queued => {
-                let wait = self.queued(id, it);
+                let wait = self.queued(it);
                 reason = wait.reason.as_str();
                 words(&wait)
             }
@@ -110,8 +97,8 @@ impl<'a> Explainer<'a> {
         Standing { state, reason, object, field, message }
     }
 
-    fn queued(&mut self, id: WorkloadId, it: Situation) -> Wait {
-        let needs = self.fleet.needs(id, it);
+    fn queued(&mut self, it: Situation) -> Wait {
+        let needs = self.fleet.gates().needs(it);
         let gate = self.fleet.first_closed(&needs.shared).or(self.fleet.first_closed(&needs.local));
         let gate = gate.cloned().unwrap_or(Gate::Open);
         self.gates.entry(gate).or_insert_with_key(|gate| self.fleet.explain(gate)).clone()
@@ -130,27 +117,27 @@ fn explain_divergence(it: Situation) -> String {
     )
 }
 
-impl Fleet {
+impl<'a> Survey<'a> {
     /// The workloads that a target waits for, one after the other, if they lead back to one of themselves. A cycle in
     /// `requires` does no harm until all of it has a change to make.
-    fn cycle_from(&self, id: WorkloadId, cluster: &ClusterName) -> Option<Vec<&str>> {
-        let mut workload = &self.workloads[&id];
+    fn cycle_from(self, id: WorkloadId, cluster: &ClusterName) -> Option<Vec<&'a str>> {
+        let mut workload = self.workload(id);
         let mut path = Vec::new();
         while !path.contains(&&*workload.key.name) {
-            path.push(&workload.key.name);
+            path.push(&workload.state.key.name);
             let Outcome::Waiting(wait) = workload.targets.get(cluster)?.outcome()? else { return None };
             let required =
                 wait.object.strip_prefix("FleetWorkload/").filter(|_| wait.reason == WaitReason::DependencyMissing)?;
-            workload = &self.workloads[self.ids.get(&WorkloadKey::new(&workload.key.namespace, required))?];
+            workload = self.find(&WorkloadKey::new(&workload.key.namespace, required))?;
         }
-        path.push(&workload.key.name);
+        path.push(&workload.state.key.name);
         Some(path)
     }
 
     /// A way out, if one of these takes up room and cannot give it back until its stage opens.
-    fn suggest_expedite<'a>(&self, occupants: impl Iterator<Item = (&'a Workload, &'a ClusterName)>) -> String {
-        let is_stuck = |(workload, name): &(&Workload, &ClusterName)| {
-            let it = self.situation(self.ids[&workload.key], name);
+    fn suggest_expedite(self, occupants: impl Iterator<Item = (Workload<'a>, &'a ClusterName)>) -> String {
+        let is_stuck = |(workload, name): &(Workload, &ClusterName)| {
+            let it = self.situation(workload.id, name);
             let waits = matches!(it.target.outcome(), Some(Outcome::Waiting(wait)) if matches!(wait.reason, WaitReason::PeerUnready | WaitReason::Overdue));
             // With a permit and a wish for another, it has no change under way that could mend it.
             let is_idle = it.permit().is_none()
@@ -158,58 +145,57 @@ impl Fleet {
             let broken = is_idle && it.target.availability() == Some(Availability::Unavailable);
             it.target.selected && workload.life == Life::Live && !it.is_admitted() && (waits || broken)
         };
-        let Some((Workload { key, .. }, name)) = occupants.take(NAMED).find(is_stuck) else { return String::new() };
-        let command = format!("ballast expedite {} -n {} --cluster {name}", key.name, key.namespace);
+        let Some((workload, name)) = occupants.take(MOST_CONSIDERED).find(is_stuck) else { return String::new() };
+        let command = format!("ballast expedite {} -n {} --cluster {name}", workload.key.name, workload.key.namespace);
         format!("; if the newest revision mends {name}, `{command}` lets it go out of turn")
     }
 
-    fn explain(&self, gate: &Gate) -> Wait {
+    fn explain(self, gate: &Gate) -> Wait {
         let budget = |place: usize, reason: WaitReason, field: &str, message: String| {
-            let name = &self.budgets[place].name;
+            let name = &self.gates().budget(place).name;
             reason.because(format!("the budget {name} {message}")).on(format!("FleetBudget/{name}")).at(field)
         };
         match gate {
             Gate::Open => WaitReason::Permit.because("it is next"),
-            Gate::Hub if self.is_warming_up() => WaitReason::Permit.because("a new leader is hearing from the agents"),
-            Gate::Hub if self.blind => WaitReason::Permit.because("the controller cannot watch the hub"),
+            Gate::Hub if self.gates().warm_up_ends().is_some() => {
+                WaitReason::Permit.because("a new leader is hearing from the agents")
+            }
+            Gate::Hub if self.gates().is_blind() => WaitReason::Permit.because("the controller cannot watch the hub"),
             Gate::Hub => WaitReason::Permit.because("the ledger is full of permits and failures"),
-            Gate::Current(id) => match &self.workloads[id].obstacle {
+            Gate::Current(id) => match self.workload(*id).history.obstacle() {
                 Some(Obstacle::Waiting(wait)) => wait.clone(),
                 Some(Obstacle::Refused(_)) | None => WaitReason::Preflight.because("the spec has no revision yet"),
             },
             Gate::Accounted(id) => {
-                let workload = &self.workloads[id];
-                let names = workload
-                    .targets
-                    .iter()
-                    .filter(|(_, it)| it.contribution.unaccounted)
-                    .map(|(name, _)| name.to_string());
+                let workload = self.workload(*id);
+                let names = workload.targets.iter().filter(|(_, it)| it.contribution.unaccounted).map(|(name, _)| name);
                 let names = listing(names, workload.totals.unaccounted);
                 WaitReason::Permit.because(format!("nothing starts until what runs in {names} is accounted for"))
             }
-            Gate::Healthy(id) => self.workloads[id].explain_halt(),
+            Gate::Healthy(id) => self.workload(*id).explain_halt(),
             Gate::Preflight(_) => WaitReason::Preflight.because("other clusters are still inspecting the revision"),
-            Gate::Reached(id, _) => self.workloads[id].explain_frontier(),
-            Gate::Approved(id, stage) => self.workloads[id].explain_approval(*stage),
+            Gate::Reached(id, _) => self.workload(*id).explain_frontier(),
+            Gate::Approved(id, stage) => self.workload(*id).explain_approval(*stage),
             Gate::Room(id, stage) => {
-                let workload = &self.workloads[id];
-                let busy = workload.down.iter().filter(|name| workload.targets[*name].contribution.busy);
-                let holders = listing(busy.clone().map(ToString::to_string), workload.totals.busy)
+                let workload = self.workload(*id);
+                let busy = workload.state.down.iter().filter(|name| workload.targets[*name].contribution.busy);
+                let holders = listing(busy.clone(), workload.totals.busy)
                     + &self.suggest_expedite(busy.map(|name| (workload, name)));
                 let most = counted(workload.concurrency(*stage), "cluster");
                 let message = format!("at most {most} may change at once; held by {holders}");
                 WaitReason::Permit.because(message).at("spec.rollout.maxConcurrentClusters")
             }
             Gate::Readable(place) => {
-                let problem = self.budgets[*place].problem.as_ref().map(ToString::to_string).unwrap_or_default();
+                let problem = self.gates().budget(*place).problem.as_ref().map(ToString::to_string).unwrap_or_default();
                 budget(*place, WaitReason::Permit, "", format!("cannot be read: {problem}"))
             }
             Gate::Window(place) => {
-                let until = self.budgets[*place].next_change.map(|at| format!(" until {at}")).unwrap_or_default();
+                let until =
+                    self.gates().budget(*place).next_change.map(|at| format!(" until {at}")).unwrap_or_default();
                 budget(*place, WaitReason::Window, "spec.windows", format!("has no open window{until}"))
             }
             Gate::Concurrent(domain_ref) | Gate::Unavailable(domain_ref) => {
-                let domain = &self.budgets[domain_ref.budget].domains[domain_ref.domain];
+                let domain = &self.gates().budget(domain_ref.budget).domains[domain_ref.domain];
                 let busy = matches!(gate, Gate::Concurrent(_));
                 let (field, total, state) = match busy {
                     true => ("spec.maxConcurrent", domain.busy, "held by"),
@@ -220,23 +206,25 @@ impl Fleet {
                 let holders = listing(holders, total) + &self.suggest_expedite(self.occupants(*domain_ref, busy));
                 budget(domain_ref.budget, WaitReason::Permit, field, format!("has no room{place}; {state} {holders}"))
             }
-            Gate::Domain(domain_ref) if self.must_yield(*domain_ref) => {
-                let name = &self.budgets[domain_ref.budget].domains[domain_ref.domain].name;
+            Gate::Domain(domain_ref) if self.gates().must_yield(*domain_ref) => {
+                let name = &self.gates().budget(domain_ref.budget).domains[domain_ref.domain].name;
                 let message = format!("gives another domain its turn, once the changes in {name} have ended");
                 budget(domain_ref.budget, WaitReason::Permit, "spec.maxDomains", message)
             }
             Gate::Domain(DomainRef { budget: place, .. }) | Gate::SpareDomain(place) => {
-                let active = self.budgets[*place].domains.iter().zip(0..).filter(|(domain, _)| domain.busy > 0);
+                let active = self.gates().budget(*place).domains.iter().zip(0..).filter(|(domain, _)| domain.busy > 0);
                 let holders = active.filter_map(|(it, domain)| {
                     let (workload, name) = self.occupants(DomainRef { budget: *place, domain }, true).next()?;
                     Some(format!("{} ({} in {name})", it.name, workload.key))
                 });
-                let message =
-                    format!("allows no further domain; held by {}", listing(holders, self.budgets[*place].active));
+                let message = format!(
+                    "allows no further domain; held by {}",
+                    listing(holders, self.gates().budget(*place).active)
+                );
                 budget(*place, WaitReason::Permit, "spec.maxDomains", message)
             }
             Gate::Capacity(name) => {
-                let working = counted(self.clusters[name].working, "workload");
+                let working = counted(self.gates().working(name), "workload");
                 WaitReason::Permit.because(format!("its agent is changing {working}, which is as many as it may"))
             }
         }
@@ -244,28 +232,27 @@ impl Fleet {
 
     /// The targets of a domain that hold permits, or else all that count against `maxUnavailable`.
     pub(super) fn occupants(
-        &self,
+        self,
         domain_ref: DomainRef,
         busy: bool,
-    ) -> impl Iterator<Item = (&Workload, &ClusterName)> {
-        let budget = &self.budgets[domain_ref.budget];
+    ) -> impl Iterator<Item = (Workload<'a>, &'a ClusterName)> {
+        let budget = self.gates().budget(domain_ref.budget);
         let only = budget.is_per_cluster().then(|| budget.domains[domain_ref.domain].name.as_str());
-        let covered =
-            self.workloads.values().filter(move |workload| workload.covered.get(domain_ref.budget) == Some(&true));
+        let covered = self.workloads().filter(move |workload| workload.covered.get(domain_ref.budget) == Some(&true));
         covered.flat_map(move |workload| {
-            let all = only.is_none().then(|| workload.down.iter()).into_iter().flatten();
-            all.chain(only.and_then(|name| workload.down.get(name)))
+            let all = only.is_none().then(|| workload.state.down.iter()).into_iter().flatten();
+            all.chain(only.and_then(|name| workload.state.down.get(name)))
                 .filter(move |name| {
                     (!busy || workload.targets[*name].contribution.busy)
-                        && self.clusters[*name].domain_refs.contains(&domain_ref)
+                        && self.gates().domain_refs(name).contains(&domain_ref)
                 })
                 .map(move |name| (workload, name))
         })
     }
 }
 
-impl Workload {
-    pub(super) fn explain_halt(&self) -> Wait {
+impl Workload<'_> {
+    pub(super) fn explain_halt(self) -> Wait {
         let failed = counted(self.failures() + self.totals.rolling_back, "cluster");
         let message = format!(
             "{failed} refused or failed revision {}; at most {} may",
@@ -275,13 +262,13 @@ impl Workload {
         WaitReason::Halted.because(message).at("spec.rollout.maxFailedClusters")
     }
 
-    fn explain_approval(&self, stage: usize) -> Wait {
+    fn explain_approval(self, stage: usize) -> Wait {
         let (name, revision) = (self.rollout.stage_name(stage), self.revision());
         WaitReason::Approval.because(format!("stage {name} needs `ballast approve` for revision {revision}"))
     }
 
     /// Why the first stage that is not complete is not.
-    pub(super) fn explain_frontier(&self) -> Wait {
+    pub(super) fn explain_frontier(self) -> Wait {
         let (name, totals) = (self.rollout.stage_name(self.frontier), self.totals_of(self.frontier));
         match self.soak_ends() {
             Some(end) => WaitReason::Soak.because(format!("stage {name} soaks until {end:.0}")),

@@ -4,66 +4,51 @@
 //! carries out the [`Effect`]s. A grant appears among them only after [`Fleet::ledger_stored`] has confirmed a ledger
 //! that holds it.
 //!
-//! - `revision`, `revise`, `render`, `merge`, `renderer`, `cost`: from a spec to each cluster's bundle.
-//! - `inputs`, `links`, `actions`, `approvals`: what the controller tells the fleet.
-//! - `lineage`: whether what a member runs came from this hub.
-//! - `workload`, `target`, `budget`, `ledger`: the state, and the part of it that is stored.
-//! - `refresh` keeps running totals, so that no decision has to look at the whole fleet.
-//! - `stages` moves a rollout on, `gates` says what stands in a target's way, and `queue` who is next.
-//! - `explain`, `status`, `view`: all that, in words.
+//! It only passes each call on to the parts that own the state, whose fields are private.
+//!
+//! - `ledger` owns what is stored. It alone says when a write is due, and it withholds a permit until that is done.
+//! - `revisions` owns specs, Secrets and revisions, and renders each cluster's bundle.
+//! - `scheduler` owns clusters, targets, budgets and the queue. It is lent the other two, which do not know of it.
+//! - `actions` carries out what operators ask, through the methods of those three.
+//! - `explain`, `status`, `view`: all that, in words. They only read.
 
 mod actions;
-mod approvals;
-mod budget;
-mod cost;
+mod effect;
 mod explain;
-mod gates;
-mod inputs;
 mod ledger;
-mod lineage;
-mod links;
-mod merge;
-mod queue;
-mod refresh;
-mod render;
-mod renderer;
-mod revise;
-mod revision;
-mod stages;
+mod revisions;
+mod scheduler;
 mod status;
-mod target;
 mod view;
-mod workload;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    mem,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-pub use explain::Standing;
-pub use inputs::{ClusterInput, WorkloadInput};
 use jiff::Timestamp;
-pub use ledger::Ledger;
-pub use render::{HubSecret, HubSecrets, Obstacle, derive_override};
-pub use renderer::{RenderJob, RenderResult};
-pub use revise::{Proposal, Proposer};
-pub use revision::{Content, Inputs, Origin, Snapshot, Source, Sources, Tokens};
-pub use status::{Conclusion, conditions};
-pub use target::Transition;
-pub use view::{BudgetView, ClusterPreview, ClusterView, DomainView, FleetView, TargetView, Totals, WorkloadView};
+use serde_json::Value;
 
 use self::{
-    budget::{Budget, DomainRef},
-    gates::Gate,
-    queue::Queue,
-    workload::{Workload, WorkloadId},
+    actions::Actions,
+    ledger::LedgerState,
+    revisions::RevisionStore,
+    scheduler::{Scheduler, Survey},
+};
+pub use self::{
+    effect::Effect,
+    explain::Standing,
+    ledger::Ledger,
+    revisions::{
+        Content, HubSecret, HubSecrets, Inputs, Obstacle, Origin, Proposal, Proposer, RenderJob, RenderResult,
+        Snapshot, Source, Sources, Tokens, derive_override,
+    },
+    scheduler::{ClusterInput, Transition, WorkloadInput},
+    status::{Conclusion, conditions},
+    view::{BudgetView, ClusterPreview, ClusterView, DomainView, FleetView, TargetView, Totals, WorkloadView},
 };
 use crate::{
-    id::{Attempt, ClusterName, PermitId, Revision, Uid, WorkloadKey},
-    link::Assignment,
-    spec::ActionStatus,
+    id::{ClusterName, Revision, Uid, WorkloadKey},
+    link::Report,
+    outcome::Failure,
+    spec::{ActionSpec, WorkloadSpec, WorkloadStatus},
 };
 
 /// How long a new leader waits for agents to say what they are doing, before it goes on without some.
@@ -75,218 +60,247 @@ pub const MAX_LEDGER_ENTRIES: usize = 20_000;
 /// How many revisions a workload keeps, besides older ones that are in use.
 pub const HISTORY: usize = 10;
 
-/// Something for the controller to do.
-#[derive(Clone, Debug)]
-pub enum Effect {
-    Assign(ClusterName, Box<Assignment>),
-    /// The cluster has no assignment for this workload any more.
-    Forget(ClusterName, WorkloadKey),
-    /// For traces and metrics. The grant itself comes later, in an assignment.
-    Granted {
-        workload: WorkloadKey,
-        cluster: ClusterName,
-        attempt: Attempt,
-        permit: PermitId,
-        steps: usize,
-    },
-    /// Store the copies and then the revision, and tell [`Fleet::add_revision`] of what is stored under that number.
-    StoreRevision {
-        workload: WorkloadKey,
-        uid: Uid,
-        snapshot: Arc<Snapshot>,
-        copies: HubSecrets,
-        /// The revision before it. If the hub no longer has that, store nothing and tell [`Fleet::revision_lost`].
-        after: Option<Revision>,
-    },
-    /// Run the job on another thread, and tell [`Fleet::rendered`].
-    Render {
-        workload: WorkloadKey,
-        uid: Uid,
-        job: RenderJob,
-    },
-    Prune {
-        workload: WorkloadKey,
-        uid: Uid,
-        revisions: Vec<Revision>,
-        copies: Vec<String>,
-    },
-    /// [`Fleet::status`] may have changed. Someone may be waiting to hear of a conclusion.
-    Status {
-        workload: WorkloadKey,
-        conclusion: Option<Conclusion>,
-    },
-    /// A deleted workload needs its finalizer no longer.
-    Left {
-        workload: WorkloadKey,
-        uid: Uid,
-    },
-    ActionDecided(Uid, ActionStatus),
-}
+/// What the ledger, the revision store and the scheduler all call a workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct WorkloadId(u32);
 
-struct Cluster {
-    input: ClusterInput,
-    link: Option<links::Link>,
-    /// Its domain in each budget that selects it.
-    domain_refs: Vec<DomainRef>,
-    workloads: BTreeSet<WorkloadId>,
-    /// How many permits count against its agent's capacity.
-    working: usize,
-}
-
-impl Cluster {
-    fn is_synced(&self) -> bool {
-        self.link.as_ref().is_some_and(|link| link.synced)
-    }
+/// What outlasts a leader's term.
+struct Stores {
+    ledger: LedgerState,
+    revisions: RevisionStore,
 }
 
 /// What one leader knows, for the length of its term.
 pub struct Fleet {
-    now: Timestamp,
-    workloads: BTreeMap<WorkloadId, Workload>,
-    ids: BTreeMap<WorkloadKey, WorkloadId>,
-    clusters: BTreeMap<ClusterName, Cluster>,
-    budgets: Vec<Budget>,
-    secrets: HashMap<Arc<str>, HubSecrets>,
-    queue: Queue,
-    actions: actions::Actions,
-    ledger_state: ledger::LedgerState,
-
-    /// Set until every agent has reported, or this time has come.
-    warm_up_ends: Option<Timestamp>,
-    /// Clusters that have joined, and whose agents have not said what they are doing.
-    silent: BTreeSet<ClusterName>,
-    /// The controller cannot see the hub's objects change.
-    blind: bool,
-    /// How many more bytes of manifests this decision may make.
-    render_effort: usize,
-
-    /// Workloads to go through target by target, to look at as a whole, and to look at again later.
-    needs_rebuild: BTreeSet<WorkloadId>,
-    needs_evaluation: BTreeSet<WorkloadId>,
-    alarms: BTreeSet<(Timestamp, WorkloadId)>,
-    unsent: BTreeSet<(WorkloadId, ClusterName)>,
-    effects: Vec<Effect>,
+    stores: Stores,
+    scheduler: Scheduler,
+    actions: Actions,
 }
 
+/// Deciding.
 impl Fleet {
     /// Takes over from a stored ledger, if there is one. Tell it of every cluster, then of everything else that the
     /// hub has, before the first `decide`.
     pub fn new(stored: Option<Ledger>, now: Timestamp) -> Self {
-        let (ledger_state, records) = ledger::LedgerState::open(stored, now);
-        let mut fleet = Self {
-            now,
-            workloads: BTreeMap::new(),
-            ids: BTreeMap::new(),
-            clusters: BTreeMap::new(),
-            budgets: Vec::new(),
-            secrets: HashMap::new(),
-            queue: Queue::default(),
-            actions: actions::Actions::default(),
-            ledger_state,
-            warm_up_ends: Some(now + WARM_UP),
-            silent: BTreeSet::new(),
-            blind: false,
-            render_effort: 0,
-            needs_rebuild: BTreeSet::new(),
-            needs_evaluation: BTreeSet::new(),
-            alarms: BTreeSet::new(),
-            unsent: BTreeSet::new(),
-            effects: Vec::new(),
-        };
+        let (ledger, records) = LedgerState::open(stored, now);
+        let mut stores = Stores { ledger, revisions: RevisionStore::default() };
+        let mut scheduler = Scheduler::new(now);
         for (key, record) in records {
-            let id = fleet.intern(&key);
-            let workload = fleet.workload_mut(id);
-            (workload.labels, workload.record) = (record.labels.clone(), record);
+            scheduler.inherit(&mut stores, &key, record);
         }
-        fleet
+        Self { stores, scheduler, actions: Actions::default() }
     }
 
     /// Draws the consequences of all that it has been told.
     pub fn decide(&mut self, now: Timestamp) -> Vec<Effect> {
-        self.advance(now);
-        self.render_effort = renderer::BYTES_PER_DECISION;
-        let mut touched = BTreeSet::new();
+        let Self { stores, scheduler, actions } = self;
+        scheduler.set_time(stores, now);
+        stores.revisions.begin_decision();
+        let mut evaluated = BTreeSet::new();
         loop {
-            while let Some(id) = self.needs_rebuild.pop_first() {
-                self.rebuild(id);
-            }
-            while let Some(id) = self.needs_evaluation.pop_first() {
-                self.evaluate(id);
-                touched.insert(id);
-            }
-            self.wake_yielding_domains();
+            scheduler.catch_up(stores, &mut evaluated);
             // An action goes before any grant that it may forbid.
-            if self.needs_rebuild.is_empty() && !self.take_action() && !self.serve() {
+            let acted = actions.decide_next(scheduler, stores);
+            if !acted && !scheduler.is_behind(stores) && !scheduler.serve(stores) {
                 break;
             }
         }
-        for (id, cluster) in mem::take(&mut self.unsent) {
-            self.send(id, &cluster);
+        let mut effects = scheduler.take_effects(stores);
+        let survey = self.survey();
+        for workload in evaluated.into_iter().filter(|id| survey.remembers(*id)).map(|id| survey.workload(id)) {
+            effects.push(Effect::Status { workload: workload.key.clone(), conclusion: workload.conclusion() });
         }
-        for workload in touched.iter().filter_map(|id| self.workloads.get(id)) {
-            self.effects.push(Effect::Status { workload: workload.key.clone(), conclusion: workload.conclusion() });
-        }
-        mem::take(&mut self.effects)
+        effects
     }
 
     /// When `decide` must be called, though nothing else happens.
     pub fn next_wake(&self) -> Option<Timestamp> {
-        let windows = self.budgets.iter().filter_map(|budget| budget.next_change);
-        let alarm = self.alarms.first().map(|(at, _)| *at);
-        windows.chain(alarm).chain(self.warm_up_ends).chain(self.actions.next_wake(self.now)).min()
+        self.scheduler.next_wake().into_iter().chain(self.actions.next_wake(self.survey().now())).min()
     }
 
     pub fn is_warming_up(&self) -> bool {
-        self.warm_up_ends.is_some()
+        self.scheduler.is_warming_up()
+    }
+}
+
+/// Storing the ledger.
+impl Fleet {
+    pub fn ledger_is_due(&self) -> bool {
+        self.stores.ledger.is_due()
     }
 
-    fn advance(&mut self, now: Timestamp) {
-        self.now = now;
-        if self.warm_up_ends.is_some_and(|end| end <= now || self.silent.is_empty()) {
-            self.end_warm_up();
+    /// The ledger to store. Keep trying until it is, and take no other meanwhile.
+    pub fn take_ledger(&mut self) -> Ledger {
+        self.stores.ledger.begin_write()
+    }
+
+    /// The ledger that was last taken is stored.
+    pub fn ledger_stored(&mut self) {
+        let stored = self.stores.ledger.finish_write();
+        self.scheduler.grants_stored(stored.grants);
+        self.scheduler.emit(stored.verdicts.into_iter().map(|(uid, status)| Effect::ActionDecided(uid, status)));
+    }
+}
+
+/// What the hub's API server has.
+impl Fleet {
+    pub fn set_workload(&mut self, input: WorkloadInput) {
+        self.scheduler.set_workload(&mut self.stores, input);
+    }
+
+    /// Its clusters keep it running, and are told to let go of it.
+    pub fn remove_workload(&mut self, key: &WorkloadKey) {
+        self.scheduler.remove_workload(&mut self.stores, key);
+    }
+
+    pub fn set_cluster(&mut self, name: &ClusterName, input: ClusterInput) {
+        self.scheduler.set_cluster(&mut self.stores, name, input);
+    }
+
+    /// Frees its permits, and its share of every budget. Its failures stay, since they say something of the revision.
+    pub fn remove_cluster(&mut self, name: &ClusterName) {
+        self.scheduler.remove_cluster(&mut self.stores, name);
+    }
+
+    /// Replaces all budgets, each given by its name and its spec as written. This does go through every target.
+    pub fn set_budgets(&mut self, budgets: impl IntoIterator<Item = (String, Result<Value, Failure>)>) {
+        self.scheduler.set_budgets(budgets);
+    }
+
+    pub fn set_secret(&mut self, namespace: &str, name: &str, secret: Option<Arc<HubSecret>>) {
+        self.scheduler.set_secret(&mut self.stores, namespace, name, secret);
+    }
+
+    /// While the controller cannot watch the hub, a budget may have changed unseen, so nothing new starts.
+    pub fn set_blind(&mut self, blind: bool) {
+        self.scheduler.set_blind(blind);
+    }
+
+    /// Takes in an action that has no status yet. It is harmless to do so twice.
+    pub fn act(&mut self, uid: Uid, namespace: &str, spec: Result<ActionSpec, Failure>, by: String, now: Timestamp) {
+        self.scheduler.emit(self.actions.add(&mut self.stores.ledger, uid, namespace, spec, by, now));
+    }
+
+    /// Forgets the actions that now have a status, or are gone.
+    pub fn retain_actions(&mut self, undecided: impl Fn(&Uid) -> bool) {
+        self.stores.ledger.retain_verdicts(&undecided);
+        self.actions.retain(undecided);
+    }
+}
+
+/// What has become of a revision. Each is ignored if the workload has gone since.
+impl Fleet {
+    /// Takes in a stored revision. Tell of the workload first.
+    pub fn add_revision(&mut self, key: &WorkloadKey, uid: &Uid, snapshot: Snapshot) {
+        let Some(id) = self.find(key, uid) else { return };
+        self.stores.revisions.edit(id).add(snapshot);
+        // Until the agents have reported, any revision may be in use.
+        if !self.is_warming_up() {
+            let in_use = self.survey().workload(id).revisions_in_use();
+            self.scheduler.emit(self.stores.revisions.edit(id).prune(uid, &in_use));
         }
-        while let Some((_, id)) = self.alarms.first().copied().filter(|(at, _)| *at <= now) {
-            self.alarms.pop_first();
-            self.needs_evaluation.insert(id);
-        }
-        for (place, budget) in self.budgets.iter_mut().enumerate() {
-            if budget.next_change.is_some_and(|at| at <= now) {
-                budget.read_clock(now);
-                self.queue.wake(Gate::Window(place));
-                // Their statuses say what they wait for.
-                self.needs_evaluation
-                    .extend(self.workloads.iter().filter(|(_, it)| it.totals.waiting > 0).map(|(id, _)| id));
-            }
+        self.scheduler.rebuild_soon(id);
+    }
+
+    /// The hub has refused to store the revision, which the status must say.
+    pub fn revision_refused(&mut self, key: &WorkloadKey, uid: &Uid, error: &str) {
+        if let Some(id) = self.find(key, uid) {
+            self.stores.revisions.edit(id).refused(error);
         }
     }
 
-    fn end_warm_up(&mut self) {
-        self.warm_up_ends = None;
-        self.ledger_state.unverified_clusters.retain(|cluster| self.silent.contains(cluster));
-        // Without a true ledger, any cluster that has not spoken may be in the middle of a change.
-        let ledger_lost = mem::take(&mut self.ledger_state.ledger_lost);
-        self.ledger_state.changed |= ledger_lost;
-        if ledger_lost && self.workloads.values().any(|workload| workload.has_past) {
-            self.ledger_state.unverified_clusters.clone_from(&self.silent);
-            // They may have been spent since.
-            self.workloads.values_mut().for_each(|workload| workload.record.progress.approved_risks.clear());
-            self.needs_rebuild.extend(self.workloads.keys());
+    /// The hub no longer has a revision that it had, so it may have gone back to a backup under this leader. The spec
+    /// is then no edit, and must be held against the revisions that are left.
+    pub fn revision_lost(&mut self, key: &WorkloadKey, uid: &Uid, number: Revision) {
+        if let Some(id) = self.find(key, uid) {
+            self.stores.revisions.edit(id).lose(number);
+            self.scheduler.rebuild_soon(id);
         }
-        self.needs_evaluation.extend(self.workloads.keys());
-        self.queue.wake(Gate::Hub);
     }
 
-    /// A workload that the hub has not been seen to have starts out as gone.
-    fn intern(&mut self, key: &WorkloadKey) -> WorkloadId {
-        let fresh = self.workloads.last_key_value().map_or(WorkloadId(0), |(last, _)| WorkloadId(last.0 + 1));
-        let id = *self.ids.entry(key.clone()).or_insert(fresh);
-        self.workloads.entry(id).or_insert_with(|| Workload::new(key.clone()));
-        self.needs_rebuild.insert(id);
-        id
+    /// Starts over after a failed write, from the spec as it is now: an edit may have mended what the hub refused.
+    pub fn revise_again(&mut self, key: &WorkloadKey, uid: &Uid) {
+        if let Some(id) = self.find(key, uid) {
+            self.stores.revisions.edit(id).stop_storing();
+        }
     }
 
-    fn workload_mut(&mut self, id: WorkloadId) -> &mut Workload {
-        self.workloads.get_mut(&id).expect("an id is dropped together with its workload")
+    pub fn rendered(&mut self, key: &WorkloadKey, uid: &Uid, result: RenderResult) {
+        if let Some(id) = self.find(key, uid) {
+            self.stores.revisions.edit(id).finish_job(result);
+            self.scheduler.rebuild_soon(id);
+        }
+    }
+
+    fn find(&self, key: &WorkloadKey, uid: &Uid) -> Option<WorkloadId> {
+        self.survey().find_existing(key).filter(|workload| workload.record.uid == *uid).map(|workload| workload.id)
+    }
+}
+
+/// What agents say.
+impl Fleet {
+    /// Takes note of the highest epoch that an agent has seen. If that is above this leader's, a ledger with a higher
+    /// one falls due, and the agent must come again once it is stored.
+    pub fn observe_epoch(&mut self, epoch: u64) {
+        if self.is_warming_up() {
+            self.stores.ledger.check_against_epoch(epoch);
+        }
+        self.stores.ledger.surpass_epoch(epoch);
+    }
+
+    /// Replaces any earlier link. Assignments are sent again once the agent has synced.
+    pub fn connect(&mut self, name: &ClusterName, capacity: usize, version: String) {
+        self.scheduler.connect(&mut self.stores, name, capacity, version);
+    }
+
+    /// Frees nothing.
+    pub fn disconnect(&mut self, name: &ClusterName) {
+        self.scheduler.disconnect(&mut self.stores, name);
+    }
+
+    pub fn synced(&mut self, name: &ClusterName) {
+        self.scheduler.synced(&mut self.stores, name);
+    }
+
+    /// A report of a workload that the hub knows nothing about is dropped: absence asks for nothing. But if it has never
+    /// run there, the agent is told to forget it, or would go on inspecting what an earlier leader assigned.
+    pub fn report(&mut self, name: &ClusterName, report: Report) {
+        self.scheduler.report(&mut self.stores, name, report);
+    }
+}
+
+/// Reading.
+impl Fleet {
+    /// None for a workload that does not exist. `previous` supplies the times of conditions that have not changed.
+    pub fn status(&self, key: &WorkloadKey, previous: &WorkloadStatus) -> Option<WorkloadStatus> {
+        self.survey().status(key, previous)
+    }
+
+    /// Only the workloads that are `visible` are shown, also among the holders of budgets. Their targets, which are
+    /// most of the work, are shown only if asked for.
+    pub fn view(&self, visible: impl Fn(&WorkloadKey) -> bool, with_targets: bool) -> FleetView {
+        self.survey().view(visible, with_targets)
+    }
+
+    /// Each namespace that has a workload.
+    pub fn namespaces(&self) -> BTreeSet<Arc<str>> {
+        self.survey().keys().map(|key| key.namespace.clone()).collect()
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.survey().totals()
+    }
+
+    /// Gathers what it takes to render a spec that is not stored, and changes nothing. `brought` stand in for the hub's
+    /// Secrets of their names.
+    pub fn propose(&self, key: &WorkloadKey, spec: &WorkloadSpec, brought: HubSecrets) -> Result<Proposer, Failure> {
+        let survey = self.survey();
+        let existing = survey.find_existing(key).map(|workload| (workload.history, &workload.record.uid));
+        self.stores.revisions.propose(key, existing, spec, brought, survey.cluster_labels())
+    }
+
+    fn survey(&self) -> Survey<'_> {
+        self.scheduler.survey(&self.stores)
     }
 }
 

@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{
-    Fleet, Obstacle,
-    explain::{Explainer, counted},
-    target::Why,
-    workload::{Life, Workload, WorkloadId},
+    Obstacle, WorkloadId,
+    explain::Explainer,
+    scheduler::{Life, Survey, Why, Workload},
 };
 use crate::{
     id::{ClusterName, WorkloadKey},
     outcome::{Cause, WaitReason},
     spec::{Attention, Condition, StageState, StageStatus, TargetState, WorkloadStatus},
+    words::counted,
 };
 
 const MAX_ATTENTION: usize = 10;
@@ -35,12 +35,10 @@ impl Conclusion {
     }
 }
 
-impl Fleet {
-    /// None for a workload that does not exist. `previous` supplies the times of conditions that have not changed.
-    pub fn status(&self, key: &WorkloadKey, previous: &WorkloadStatus) -> Option<WorkloadStatus> {
-        let id = *self.ids.get(key)?;
-        let workload = Some(&self.workloads[&id]).filter(|workload| workload.life != Life::Gone)?;
-        let attention = self.attention(id);
+impl Survey<'_> {
+    pub fn status(self, key: &WorkloadKey, previous: &WorkloadStatus) -> Option<WorkloadStatus> {
+        let workload = self.find_existing(key)?;
+        let attention = self.attention(workload.id);
         let held_up = attention.iter().find(|it| it.state == TargetState::Rolling && !workload.is_stalled());
         let (reason, message) = workload.headline(held_up.or(attention.first()));
         let (ready, stalled) = (workload.is_ready(), workload.is_stalled());
@@ -52,7 +50,7 @@ impl Fleet {
             paused: workload.record.paused,
             paused_in: names(&workload.record.paused_in),
             expedited_in: names(&workload.record.progress.expedited_in),
-            conditions: conditions(&truths, (&reason, &message), workload.generation, &previous.conditions, self.now),
+            conditions: conditions(&truths, (&reason, &message), workload.generation, &previous.conditions, self.now()),
             clusters: workload.totals.into(),
             stages: workload.stages(),
             attention,
@@ -60,9 +58,9 @@ impl Fleet {
     }
 
     /// Work that is going as it should needs no attention, and listing it would cost a write for each pod.
-    fn attention(&self, id: WorkloadId) -> Vec<Attention> {
-        let workload = &self.workloads[&id];
-        let inspecting = workload.totals.rolling > 0 || workload.preflight_ends.is_some_and(|end| self.now < end);
+    fn attention(self, id: WorkloadId) -> Vec<Attention> {
+        let workload = self.workload(id);
+        let inspecting = workload.totals.rolling > 0 || workload.preflight_ends.is_some_and(|end| self.now() < end);
         let routine = [WaitReason::Progressing, WaitReason::Settling].into_iter();
         let routine: Vec<_> =
             routine.chain(inspecting.then_some(WaitReason::Preflight)).map(WaitReason::as_str).collect();
@@ -124,14 +122,14 @@ fn headline<Reason: ToString>(cause: &Cause<Reason>) -> (String, String) {
     (cause.reason.to_string(), sentence(&[&cause.object, &cause.field, &cause.message]))
 }
 
-impl Workload {
-    pub(super) fn conclusion(&self) -> Option<Conclusion> {
+impl Workload<'_> {
+    pub(super) fn conclusion(self) -> Option<Conclusion> {
         let (generation, revision, ready) = (self.generation, self.revision().0, self.is_ready());
         (ready || self.is_stalled()).then_some(Conclusion { generation, revision, ready })
     }
 
     /// The one reason that best says where the workload stands.
-    fn headline(&self, first: Option<&Attention>) -> (String, String) {
+    fn headline(self, first: Option<&Attention>) -> (String, String) {
         let totals = self.totals;
         let progress = match self.life {
             Life::Live => format!(
@@ -144,10 +142,10 @@ impl Workload {
         };
         let first =
             first.map(|it| (it, (it.reason.clone(), sentence(&[&it.cluster, &it.object, &it.field, &it.message]))));
-        match (&self.invalid, self.obstacle.as_ref().filter(|_| self.life == Life::Live), first) {
+        match (self.history.invalid(), self.history.obstacle().filter(|_| self.life == Life::Live), first) {
             (Some(failure), _, _) | (None, Some(Obstacle::Refused(failure)), _) => headline(failure),
             (None, Some(Obstacle::Waiting(wait)), _) => headline(wait),
-            _ if self.is_ready() => match self.newest().and_then(|newest| newest.rollback_in_force()) {
+            _ if self.is_ready() => match self.history.newest().and_then(|newest| newest.rollback_in_force()) {
                 Some(rollback) => ("RolledBack".into(), rollback),
                 None => ("Ready".into(), progress),
             },
@@ -164,7 +162,7 @@ impl Workload {
         }
     }
 
-    fn stages(&self) -> Vec<StageStatus> {
+    fn stages(self) -> Vec<StageStatus> {
         let written = self.rollout.stages.len();
         let shown =
             (0..=written).filter(|stage| *stage < written || written > 0 && self.totals_of(*stage).selected > 0);

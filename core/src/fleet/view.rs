@@ -1,10 +1,12 @@
 //! The whole of what the leader knows, for the operator API and for metrics.
 
-use std::{collections::BTreeSet, sync::Arc};
-
 use jiff::Timestamp;
 
-use super::{Fleet, Standing, Transition, budget::DomainRef, explain::Explainer, target::Situation, workload::Life};
+use super::{
+    Standing, Transition,
+    explain::Explainer,
+    scheduler::{DomainRef, Life, Situation, Survey},
+};
 use crate::{
     id::{ClusterName, Revision, Uid, WorkloadKey},
     link::Preview,
@@ -99,37 +101,35 @@ fn notes(it: Situation) -> Vec<String> {
     notes
 }
 
-impl Fleet {
-    /// Only the workloads that are `visible` are shown, also among the holders of budgets. Their targets, which are
-    /// most of the work, are shown only if asked for.
-    pub fn view(&self, visible: impl Fn(&WorkloadKey) -> bool, with_targets: bool) -> FleetView {
+impl Survey<'_> {
+    pub fn view(self, visible: impl Fn(&WorkloadKey) -> bool, with_targets: bool) -> FleetView {
         let mut explainer = Explainer::new(self);
-        let workloads = self.ids.iter().filter(|(key, _)| visible(key)).filter_map(|(key, &id)| {
-            let (workload, status) = (&self.workloads[&id], self.status(key, &WorkloadStatus::default())?);
+        let workloads = self.keys().filter(|key| visible(key)).filter_map(|key| {
+            let (workload, status) = (self.find(key)?, self.status(key, &WorkloadStatus::default())?);
             let targets =
                 workload.targets.iter().take_while(|_| with_targets).filter(|(_, target)| target.selected).map(
                     |(name, target)| TargetView {
                         cluster: name.clone(),
                         stage: workload.rollout.stage_name(target.stage).into(),
                         revision: target.goal.as_ref().map(|_| target.attempt.revision),
-                        standing: explainer.standing(id, name),
+                        standing: explainer.standing(workload.id, name),
                         last_good: target.report.as_ref().and_then(|report| report.last_good),
                         has_permit: target.contribution.busy,
-                        notes: notes(self.situation(id, name)),
+                        notes: notes(self.situation(workload.id, name)),
                         timeline: target.timeline.iter().copied().collect(),
                     },
                 );
             let uid = workload.record.uid.clone();
             Some(WorkloadView { key: key.clone(), uid, status, traceparent: String::new(), targets: targets.collect() })
         });
-        let clusters = self.clusters.iter().map(|(name, cluster)| ClusterView {
+        let clusters = self.clusters().iter().map(|(name, cluster)| ClusterView {
             name: name.clone(),
             labels: cluster.input.labels.clone(),
             paused: cluster.input.paused,
             connected: cluster.is_synced(),
             agent_version: cluster.link.as_ref().map(|link| link.version.clone()).unwrap_or_default(),
         });
-        let budgets = self.budgets.iter().zip(0..).map(|(it, budget)| {
+        let budgets = self.gates().budgets().iter().zip(0..).map(|(it, budget)| {
             let domains = it.domains.iter().zip(0..).filter(|(it, _)| it.targets + it.busy > 0).map(|(it, domain)| {
                 let holders =
                     self.occupants(DomainRef { budget, domain }, true).take(it.busy).filter(|(it, _)| visible(&it.key));
@@ -148,14 +148,9 @@ impl Fleet {
         FleetView { workloads: workloads.collect(), clusters: clusters.collect(), budgets: budgets.collect() }
     }
 
-    /// Each namespace that has a workload.
-    pub fn namespaces(&self) -> BTreeSet<Arc<str>> {
-        self.ids.keys().map(|key| key.namespace.clone()).collect()
-    }
-
-    pub fn totals(&self) -> Totals {
-        let mut totals = Totals { clusters: self.clusters.len(), ..Totals::default() };
-        for workload in self.workloads.values() {
+    pub fn totals(self) -> Totals {
+        let mut totals = Totals { clusters: self.clusters().len(), ..Totals::default() };
+        for workload in self.workloads() {
             let (all, own) = (&mut totals.targets, workload.totals);
             totals.workloads += usize::from(workload.life != Life::Gone);
             totals.stalled += usize::from(workload.is_stalled());

@@ -3,6 +3,7 @@
 mod control;
 mod corners;
 mod formats;
+mod ledger;
 mod limits;
 mod properties;
 mod rendering;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::world::World;
 use crate::{
     bundle::Bundle,
-    fleet::{Content, HubSecrets, Obstacle, Snapshot, derive_override, renderer::Renderer},
+    fleet::{Content, HubSecrets, Obstacle, Snapshot, derive_override, revisions::Renderer},
     selector::Labels,
     spec::{CLUSTER_LABEL, WorkloadSpec},
 };

@@ -122,7 +122,7 @@ fn a_ledger_that_is_restored_before_its_workload_does_not_make_the_members_forge
     (world.ledger, world.revisions, world.workloads) = (ledger, Vec::new(), Default::default());
     world.take_over();
     world.wait(60);
-    assert!(world.ledger.as_ref().unwrap().records.is_empty());
+    assert!(world.ledger.as_ref().unwrap().has_no_records());
     assert!(world.members.values().all(|member| member.running.is_some()));
     world.apply("db", "v1", &json!({}));
     assert_eq!((world.busy().as_str(), world.reason("db").as_str()), ("", "Diverged"));

@@ -228,7 +228,7 @@ fn a_cluster_that_was_offline_when_the_workload_went_is_told_to_let_go() {
     world.wait(60);
     world.online("c");
     assert!(world.member("db", "c").assignment.is_none() && world.begun.len() == 2);
-    assert!(world.ledger.unwrap().records.is_empty());
+    assert!(world.ledger.unwrap().has_no_records());
 }
 
 #[test]

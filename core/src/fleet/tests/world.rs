@@ -398,8 +398,7 @@ impl World {
             member.answered = Some(grant.permit);
             if let Some(plan) = grant.plan.filter(|_| asks) {
                 let image = member.wanted().map(|(image, _)| image).unwrap_or_default();
-                let record = self.ledger.iter().flat_map(|it| &it.records).find(|(key, _)| *key == assignment.workload);
-                let stored = record.and_then(|(_, record)| record.permits.get(cluster)).map(|permit| permit.id);
+                let stored = self.ledger.as_ref().and_then(|ledger| ledger.permit(&assignment.workload, cluster));
                 assert!(stored >= Some(grant.permit), "a grant was sent before it was stored");
                 assert!(!assignment.paused && (plan.risks.is_empty() || assignment.approved));
                 if !holds {

@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{merge, revision::Content};
+use super::{merge, snapshot::Content};
 use crate::{
     bundle::{Manifest, SecretMetadata, SecretValue},
     outcome::{Failure, Wait, WaitReason},

@@ -119,7 +119,7 @@ impl Snapshot {
 
     /// The same again, under the next number.
     pub fn successor(&self, origin: Origin, action: Option<&Uid>) -> Self {
-        Self { number: Revision(self.number.0 + 1), origin, action: action.cloned(), ..self.clone() }
+        Self { number: self.number.next(), origin, action: action.cloned(), ..self.clone() }
     }
 
     /// The revision that must follow this one, if any. The default snapshot stands for there being none yet.

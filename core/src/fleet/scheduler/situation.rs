@@ -1,127 +1,17 @@
-//! One workload in one cluster: what it is told, what it has said, and what that adds to the running totals.
+//! A target with all that surrounds it: which revision is due there, how it stands, and why.
 
-use std::{collections::VecDeque, sync::Arc};
-
-use jiff::Timestamp;
-
-use super::{
-    Cluster, Obstacle,
-    approvals::Risks,
-    ledger::Permit,
-    queue::Ticket,
-    workload::{Life, Workload},
-};
+use super::{Cluster, Gate, Life, Totals, Workload, gates::LineKey, target::Target};
 use crate::{
-    id::{Attempt, ClusterName, Digest, PermitId, Revision},
-    link::{Assignment, Availability, Goal, Hold, Report},
+    fleet::{Obstacle, ledger::Permit},
+    id::{ClusterName, Revision},
+    link::{Availability, Goal, Hold},
     outcome::{Aftermath, Failure, Outcome, Wait, WaitReason},
-    plan::Plan,
-    spec::{Counts, TargetState},
+    spec::TargetState,
 };
-
-const TIMELINE: usize = 8;
-
-#[derive(Default)]
-pub(super) struct Target {
-    pub selected: bool,
-    pub stage: usize,
-
-    pub attempt: Attempt,
-    pub goal: Option<Goal>,
-    /// The revision that was last rendered for it; none if that must be done again.
-    pub rendered: Option<Revision>,
-    pub digest: Digest,
-    /// Why that gave no bundle. The goal from before stays.
-    pub obstacle: Option<Box<Obstacle>>,
-    pub sent: Option<Box<Assignment>>,
-
-    pub report: Option<Box<Report>>,
-    /// The report has findings that no grant has answered.
-    pub asks: bool,
-    pub risks: Option<Box<Risks>>,
-    /// It runs a revision that this hub did not make, and not what the hub asks for.
-    pub diverged: bool,
-    /// The bundle of such a revision, if that was seen to be what the hub asked for.
-    pub matched: Option<Digest>,
-    /// The last permit that its agent was seen to take, while it has one.
-    pub taken: Option<PermitId>,
-    /// Its agent has found the workload there. Of sets that it has yet to adopt, it does not say so every time.
-    pub occupied: bool,
-
-    /// Goes with its permit, until the agent answers that.
-    pub plan: Option<Arc<Plan>>,
-    /// A permit that is not in the stored ledger yet, and so must not be sent.
-    pub unstored: Option<PermitId>,
-    /// How many grants this attempt has had. One that keeps asking goes behind the others.
-    pub grants: u32,
-    pub ticket: Option<Ticket>,
-
-    /// What it adds to the totals at present.
-    pub contribution: Totals<bool>,
-    pub timeline: VecDeque<Transition>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Transition {
-    pub at: Timestamp,
-    pub revision: Revision,
-    pub state: TargetState,
-    pub reason: &'static str,
-}
-
-macro_rules! totals {
-    ($($(#[$doc:meta])* $field:ident,)*) => {
-        /// Counts of targets. One target's share has only ones and zeros.
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub(super) struct Totals<T = usize> {
-            $($(#[$doc])* pub $field: T,)*
-        }
-
-        impl Totals {
-            pub fn exchange(&mut self, old: Totals<bool>, new: Totals<bool>) {
-                $(self.$field = self.$field + usize::from(new.$field) - usize::from(old.$field);)*
-            }
-        }
-    };
-}
-
-totals! {
-    selected,
-    ready,
-    rolling,
-    waiting,
-    failed,
-    unreachable,
-    /// Counts towards its stage, and is Ready or is not.
-    passing,
-    lagging,
-    /// Connected, and has not finished its preflight.
-    inspecting,
-    refused,
-    rolling_back,
-    /// Waits for its risks to volumes to be approved.
-    risky,
-    /// The hub and the agent cannot account between them for what runs there, so the workload starts nothing.
-    unaccounted,
-    /// Holds a permit, or may.
-    busy,
-    /// Takes up some of its agent's capacity.
-    working,
-    /// Counts against `maxUnavailable`.
-    down,
-    /// Has a permit or a failure in the ledger.
-    stored,
-}
-
-impl From<Totals> for Counts {
-    fn from(Totals { selected, ready, rolling, waiting, failed, unreachable, .. }: Totals) -> Self {
-        Self { selected, ready, rolling, waiting, failed, unreachable }
-    }
-}
 
 /// Why a target is in its state. Finding this out allocates nothing.
 #[derive(Clone, Copy)]
-pub(super) enum Why<'a> {
+pub enum Why<'a> {
     Ready,
     Unreachable,
     Failure(&'a Failure),
@@ -150,58 +40,9 @@ impl Why<'_> {
     }
 }
 
-impl Target {
-    /// What the agent says of the present attempt. What it says of any other is ignored.
-    pub fn outcome(&self) -> Option<&Outcome> {
-        self.report.as_ref().filter(|it| self.goal.is_some() && it.attempt == self.attempt).map(|it| &it.outcome)
-    }
-
-    pub fn availability(&self) -> Option<Availability> {
-        self.report.as_ref().map(|report| report.availability)
-    }
-
-    pub fn is_degraded(&self) -> bool {
-        self.report.as_ref().is_some_and(|report| matches!(report.hold, Some(Hold::Degraded | Hold::JournalLost)))
-    }
-
-    pub fn has_lost_journal(&self) -> bool {
-        self.report.as_ref().is_some_and(|report| report.hold == Some(Hold::JournalLost))
-    }
-
-    /// Why its agent cannot read its journal.
-    pub fn damage(&self) -> Option<&Wait> {
-        match &self.report.as_ref()?.outcome {
-            Outcome::Waiting(wait) if wait.reason == WaitReason::JournalLost => Some(wait),
-            Outcome::Waiting(_) | Outcome::Done | Outcome::Failed(..) => None,
-        }
-    }
-
-    /// Whether its agent has inspected the present attempt, and would write nothing.
-    pub fn needs_no_change(&self) -> bool {
-        let findings = self.report.as_ref().and_then(|report| report.findings.as_ref());
-        self.outcome().is_some() && findings.is_some_and(|findings| findings.first_change().is_none())
-    }
-
-    pub fn has_answered(&self, permit: PermitId) -> bool {
-        self.report.as_ref().is_some_and(|report| report.answered >= Some(permit))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        !self.occupied && self.availability() == Some(Availability::Absent)
-    }
-
-    pub fn note(&mut self, transition: Transition) {
-        if self.timeline.back().is_none_or(|last| Transition { at: transition.at, ..*last } != transition) {
-            self.timeline.drain(..self.timeline.len().saturating_sub(TIMELINE - 1));
-            self.timeline.push_back(transition);
-        }
-    }
-}
-
-/// A target with all that surrounds it.
 #[derive(Clone, Copy)]
-pub(super) struct Situation<'a> {
-    pub workload: &'a Workload,
+pub struct Situation<'a> {
+    pub workload: Workload<'a>,
     pub name: &'a ClusterName,
     pub cluster: &'a Cluster,
     pub target: &'a Target,
@@ -230,7 +71,7 @@ impl<'a> Situation<'a> {
         let target = self.target;
         target.has_lost_journal()
             && matches!(target.goal, Some(Goal::Run(_)))
-            && self.permit().is_some_and(|permit| permit.revision == target.attempt.revision && !permit.resumed)
+            && self.permit().is_some_and(|permit| permit.is_for(target.attempt.revision) && !permit.resumed)
             && !(target.needs_no_change() && target.availability() == Some(Availability::Available))
     }
 
@@ -256,6 +97,19 @@ impl<'a> Situation<'a> {
         self.target.attempt.revision == self.workload.revision()
     }
 
+    fn has_unanswered_permit(self) -> bool {
+        self.permit().is_some_and(|permit| self.target.report.as_ref().is_none_or(|it| !permit.is_answered_by(it)))
+    }
+
+    /// The line in which it waits for these gates. An urgent one undoes a revision that it runs, or tries again.
+    pub fn line(self, gates: Vec<Gate>) -> LineKey {
+        let Self { workload, target, .. } = self;
+        let undone = Revision(workload.revision().0.saturating_sub(1));
+        let undoes = workload.is_rollback() && target.report.as_ref().is_some_and(|it| it.last_good == Some(undone));
+        let urgent = undoes || workload.record.progress.retries.contains_key(self.name);
+        LineKey { workload: workload.id, urgent, gates }
+    }
+
     fn has_unapproved_risks(self) -> bool {
         self.target.risks.as_ref().is_some_and(|risks| {
             self.workload.record.progress.approved_risks.get(self.name) != Some(&risks.digest)
@@ -274,13 +128,11 @@ impl<'a> Situation<'a> {
         let Self { workload, target, .. } = self;
         let admitted = self.is_admitted();
         let older = match self.permit() {
-            Some(permit) if permit.fallback => Some(permit.revision).filter(|_| !admitted || workload.is_halted()),
-            Some(permit) => {
-                Some(permit.revision).filter(|_| !(admitted || target.is_degraded() || workload.is_rollback()))
-            }
+            Some(permit) if permit.fallback => permit.revision.filter(|_| !admitted || workload.is_halted()),
+            Some(permit) => permit.revision.filter(|_| !(admitted || target.is_degraded() || workload.is_rollback())),
             None => workload.last_completed().filter(|_| self.is_newcomer() && (!admitted || workload.is_halted())),
         };
-        older.filter(|revision| workload.revisions.contains_key(revision)).unwrap_or(workload.revision())
+        older.filter(|revision| workload.history.get(*revision).is_some()).unwrap_or(workload.revision())
     }
 
     pub fn state(self) -> (TargetState, Why<'a>) {
@@ -297,7 +149,7 @@ impl<'a> Situation<'a> {
             (None, None, None) => Why::Plain(WaitReason::Preflight),
             (None, Some(Outcome::Waiting(wait)), None) if target.damage().is_some() => Why::Wait(wait),
             _ if self.awaits_retry() => Why::JournalLost,
-            _ if self.permit().is_some_and(|it| !target.has_answered(it.id)) => Why::Plain(WaitReason::Progressing),
+            _ if self.has_unanswered_permit() => Why::Plain(WaitReason::Progressing),
             _ if target.asks && self.has_unapproved_risks() => Why::Risks,
             _ if target.asks && self.is_paused() => Why::Plain(WaitReason::Paused),
             _ if target.asks => Why::Queued,
@@ -325,7 +177,8 @@ impl<'a> Situation<'a> {
         let ignored = aftermath == Some(Aftermath::Ignored);
         let excused = self.is_excused();
         let counts = target.selected && !(self.is_paused_alone() || excused || ignored);
-        // A newcomer's answer must not decide which revision it is asked about.
+        // A cluster with nothing yet is given an older revision while the rollout is halted. If its refusal could halt
+        // the rollout, it would swing between the two.
         let votes = counts && self.is_on_newest() && !self.is_newcomer();
         let refused = match target.obstacle.as_deref() {
             Some(obstacle) => counts && matches!(obstacle, Obstacle::Refused(_)),
@@ -342,7 +195,7 @@ impl<'a> Situation<'a> {
             Some(Availability::Unavailable | Availability::Unknown) => !ignored,
             None => cluster.input.joined && (!cluster.is_synced() || target.goal.is_some()),
         };
-        let ours = target.selected || workload.life == Life::Live && workload.wanted.is_none();
+        let ours = target.selected || workload.life == Life::Live && workload.history.wanted().is_none();
         let is = |wanted| target.selected && state == wanted;
         Totals {
             selected: target.selected,

@@ -13,13 +13,13 @@ use crate::{
 
 /// One domain of one budget, by their places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct DomainRef {
+pub struct DomainRef {
     pub budget: usize,
     pub domain: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Domain {
+pub struct Domain {
     pub name: String,
     pub targets: usize,
     pub busy: usize,
@@ -35,7 +35,8 @@ impl Domain {
     }
 }
 
-pub(super) struct Budget {
+#[derive(Default)]
+pub struct Budget {
     pub name: String,
     pub spec: BudgetSpec,
     /// Why it cannot be read. It then blocks all that it may cover.
@@ -58,9 +59,7 @@ impl Budget {
             Ok(read) => (None, read),
             Err(problem) => (Some(problem), (Vec::new(), written.ok().and_then(scope).unwrap_or_default())),
         };
-        let (domains, places, served) = (Vec::new(), HashMap::new(), BTreeSet::new());
-        let mut budget =
-            Self { name, spec, problem, schedules, open: true, next_change: None, domains, places, active: 0, served };
+        let mut budget = Self { name, spec, problem, schedules, ..Self::default() };
         budget.read_clock(now);
         budget
     }
@@ -111,7 +110,7 @@ fn scope(mut written: Value) -> Option<BudgetSpec> {
     BudgetSpec::parse(&written).ok()
 }
 
-pub(super) fn domain_refs(budgets: &mut [Budget], cluster: &Labels) -> Vec<DomainRef> {
+pub fn domain_refs(budgets: &mut [Budget], cluster: &Labels) -> Vec<DomainRef> {
     budgets
         .iter_mut()
         .zip(0..)

@@ -26,7 +26,7 @@ const MAX_SECRET_BYTES: usize = 8 << 20;
 pub(super) const BYTES_PER_DECISION: usize = 1 << 20;
 
 /// A bundle, with its digest.
-pub(super) type Rendered = (Arc<Bundle>, Digest);
+pub type Rendered = (Arc<Bundle>, Digest);
 type Manifests = Result<Vec<Arc<Manifest>>, Failure>;
 
 /// All that a cluster's manifests depend on. Clusters that agree on it share them.
@@ -45,7 +45,7 @@ struct Made {
     bundles: Vec<(Requests, Result<Rendered, Obstacle>)>,
 }
 
-pub(super) struct Renderer {
+pub struct Renderer {
     snapshot: Arc<Snapshot>,
     id: Digest,
     variables: Vec<String>,
@@ -57,7 +57,7 @@ pub(super) struct Renderer {
     /// By name, source and whether it overwrites.
     secrets: HashMap<(String, String, bool), Arc<Secret>>,
     /// How many more bytes it may make.
-    pub(super) allowance: usize,
+    pub allowance: usize,
 }
 
 /// Rendering that is too much for the leader's own task.

@@ -9,14 +9,14 @@ use std::{
     sync::Arc,
 };
 
-use super::{gates::Gate, workload::WorkloadId};
-use crate::id::ClusterName;
+use super::Gate;
+use crate::{fleet::WorkloadId, id::ClusterName};
 
 /// Lower goes first: lines that undo a bad revision or try a failed one again, and then the line that was served longest ago.
 type Turn = (bool, u64);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct LineKey {
+pub struct LineKey {
     pub workload: WorkloadId,
     pub urgent: bool,
     pub gates: Vec<Gate>,
@@ -24,7 +24,7 @@ pub(super) struct LineKey {
 
 /// A target's place in the queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Ticket {
+pub struct Ticket {
     pub line: Arc<LineKey>,
     pub rank: u32,
 }
@@ -36,7 +36,7 @@ struct Line {
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub struct Queue {
     lines: HashMap<Arc<LineKey>, Line>,
     waiting: HashMap<Gate, BTreeMap<Turn, Arc<LineKey>>>,
     /// Gates that may have opened, by the turn of the first line at each.

@@ -1,14 +1,10 @@
-//! What the hub stores: only what safety needs. Agents report the rest again when they connect.
+//! The ledger as it is stored.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Fleet, workload::WorkloadId};
 use crate::{
     id::{ClusterName, Digest, PermitId, Revision, Uid, WorkloadKey},
     outcome::Failure,
@@ -38,12 +34,23 @@ impl Ledger {
     pub fn doubt(&mut self) {
         self.ledger_lost = true;
     }
+
+    #[cfg(test)]
+    pub fn has_no_records(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    #[cfg(test)]
+    pub fn permit(&self, workload: &WorkloadKey, cluster: &str) -> Option<PermitId> {
+        let (_, record) = self.records.iter().find(|(key, _)| key == workload)?;
+        Some(record.permits.get(cluster)?.id)
+    }
 }
 
 /// One workload's. It outlives the workload until every cluster has been told to let go.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Record {
+pub struct Record {
     pub uid: Uid,
     /// Those that budgets select by, so that the permits of a deleted workload still count there.
     pub labels: Labels,
@@ -63,10 +70,12 @@ pub(super) struct Record {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Permit {
-    pub id: PermitId,
+pub struct Permit {
+    pub(super) id: PermitId,
     /// What it was granted for, so that a holder can finish that when a newer revision is not yet its to take.
-    pub revision: Revision,
+    /// None if that is not known, or was a revision of an earlier workload of this name.
+    #[serde(with = "zero_for_none")]
+    pub revision: Option<Revision>,
     #[serde(skip_serializing_if = "is_default")]
     pub retry: u32,
     #[serde(skip_serializing_if = "is_default")]
@@ -91,8 +100,10 @@ pub(super) struct Permit {
 /// How far one revision, or the workload's removal, has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Progress {
-    pub revision: Revision,
+pub struct Progress {
+    /// None until the workload has one.
+    #[serde(with = "zero_for_none")]
+    pub revision: Option<Revision>,
     pub leaving: bool,
     /// A permit has been granted, so the preflight barrier is behind it.
     pub started: bool,
@@ -117,87 +128,16 @@ pub(super) struct Progress {
     pub proven: bool,
 }
 
-/// What may be let out once a ledger has been stored.
-#[derive(Default)]
-pub(super) struct Withheld {
-    pub grants: Vec<(WorkloadId, ClusterName, PermitId)>,
-    pub verdicts: Vec<Uid>,
-}
+mod zero_for_none {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// The ledger's fleet-wide part, and how what is in memory stands to what is stored.
-#[derive(Default)]
-pub(super) struct LedgerState {
-    pub last_permit: PermitId,
-    pub unverified_clusters: BTreeSet<ClusterName>,
-    pub verdicts: BTreeMap<Uid, ActionStatus>,
-    /// The last permit that the ledger which was found can know of.
-    pub inherited: PermitId,
-    /// None was found, or an agent knows of a later one.
-    pub ledger_lost: bool,
-    pub entries: usize,
-    /// A write is due. A change that can be derived again does not set it, and goes with the next write.
-    pub changed: bool,
-    pub unwritten: Withheld,
-    writing: Withheld,
-}
+    use crate::id::Revision;
 
-impl LedgerState {
-    pub fn open(stored: Option<Ledger>, now: Timestamp) -> (Self, Vec<(WorkloadKey, Record)>) {
-        let stored = stored.unwrap_or(Ledger { ledger_lost: true, ..Ledger::default() });
-        let Ledger { epoch, serial, records, unverified_clusters, ledger_lost, verdicts } = stored;
-        let inherited = PermitId { epoch, serial: serial.unwrap_or(u64::MAX) };
-        // The clock keeps epochs rising when the ledger is lost.
-        let last_permit = PermitId { epoch: (epoch + 1).max(now.as_second().unsigned_abs()), serial: 0 };
-        (
-            Self {
-                last_permit,
-                unverified_clusters,
-                verdicts,
-                inherited,
-                ledger_lost,
-                changed: true,
-                ..Self::default()
-            },
-            records,
-        )
+    pub fn serialize<S: Serializer>(revision: &Option<Revision>, serializer: S) -> Result<S::Ok, S::Error> {
+        revision.unwrap_or_default().serialize(serializer)
     }
 
-    pub fn next_permit(&mut self) -> PermitId {
-        self.last_permit.serial += 1;
-        self.last_permit
-    }
-}
-
-impl Fleet {
-    pub fn ledger_is_due(&self) -> bool {
-        self.ledger_state.changed
-    }
-
-    /// The ledger to store. Keep trying until it is, and take no other meanwhile.
-    pub fn take_ledger(&mut self) -> Ledger {
-        self.ledger_state.changed = false;
-        self.ledger_state.writing = mem::take(&mut self.ledger_state.unwritten);
-        Ledger {
-            epoch: self.ledger_state.last_permit.epoch,
-            serial: Some(self.ledger_state.last_permit.serial),
-            records: self.workloads.values().map(|it| (it.key.clone(), it.record.clone())).collect(),
-            unverified_clusters: self.ledger_state.unverified_clusters.clone(),
-            ledger_lost: self.ledger_state.ledger_lost,
-            verdicts: self.ledger_state.verdicts.clone(),
-        }
-    }
-
-    /// The ledger that was last taken is stored.
-    pub fn ledger_stored(&mut self) {
-        let Withheld { grants, verdicts } = mem::take(&mut self.ledger_state.writing);
-        for (id, cluster, permit) in grants {
-            let target = self.workloads.get_mut(&id).and_then(|workload| workload.targets.get_mut(&cluster));
-            if let Some(target) = target.filter(|target| target.unstored == Some(permit)) {
-                target.unstored = None;
-                self.unsent.insert((id, cluster));
-            }
-        }
-        let decided = verdicts.into_iter().filter_map(|uid| Some((self.ledger_state.verdicts.get(&uid)?.clone(), uid)));
-        self.effects.extend(decided.map(|(status, uid)| Effect::ActionDecided(uid, status)));
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Revision>, D::Error> {
+        Revision::deserialize(deserializer).map(Revision::known)
     }
 }

@@ -1,0 +1,54 @@
+//! When the ledger is written, and what waits for that.
+
+use serde_json::json;
+
+use super::{
+    rollouts::{installed, staged},
+    world::World,
+};
+
+fn stored(world: &World) -> String {
+    serde_json::to_string(world.ledger.as_ref().unwrap()).unwrap()
+}
+
+#[test]
+fn a_report_that_says_nothing_new_costs_no_write() {
+    let mut world = installed(&staged("1h", false));
+    world.apply("db", "v2", &staged("1h", false));
+    for step in ["changing", "soaking"] {
+        let writes = world.ledger_writes;
+        for cluster in ["a", "b", "c"] {
+            world.tell("db", cluster);
+            world.settle();
+        }
+        assert_eq!(world.ledger_writes, writes, "while {step}");
+        world.finish_all();
+    }
+}
+
+#[test]
+fn a_pause_in_a_cluster_that_has_left_is_not_kept_for_its_successor() {
+    let mut world = installed(&json!({}));
+    world.act(&json!({"workload": "db", "action": "Pause", "clusters": ["c"]}));
+    assert!(stored(&world).contains(r#""pausedIn":["c"]"#));
+    world.leave("c");
+    assert!(stored(&world).contains(r#""pausedIn":[]"#));
+}
+
+#[test]
+fn a_grant_made_during_a_write_waits_for_the_next() {
+    let mut world = installed(&json!({}));
+    world.hub_is_slow = true;
+    world.ledger = Some(world.fleet.take_ledger());
+    world.apply("db", "v2", &json!({}));
+    world.fleet.ledger_stored();
+    world.online("a");
+    assert_eq!(world.member("db", "a").assignment.as_ref().unwrap().grant, None);
+
+    world.ledger = Some(world.fleet.take_ledger());
+    world.online("a");
+    assert_eq!(world.member("db", "a").assignment.as_ref().unwrap().grant, None);
+    world.fleet.ledger_stored();
+    world.settle();
+    assert!(world.member("db", "a").assignment.as_ref().unwrap().grant.is_some());
+}
