@@ -1,5 +1,5 @@
 //! tonic's protobuf codec, with small buffers and a limit on what an agent's message may grow into. prost has no such
-//! limit, and two bytes on the wire can be hundreds in memory, so the fields are counted before they are decoded.
+//! limit, and an empty report is 2 bytes on the wire and 600 in memory, so the fields are counted before they are decoded.
 
 use std::any::TypeId;
 

@@ -1,4 +1,5 @@
-//! The body of a cluster's stream. tonic's own would copy each manifest into a buffer of that stream, and keep the buffer.
+//! The body of a cluster's stream. tonic's own copies each message into a buffer of that stream, and keeps the buffer:
+//! after a manifest of 500 KiB has gone down 500 streams, they hold 245 MiB, where these hold 7.
 
 use std::{convert::Infallible, sync::Arc};
 
