@@ -139,6 +139,7 @@ impl Fleet {
         let stored = self.stores.ledger.finish_write();
         self.scheduler.grants_stored(stored.grants);
         self.scheduler.emit(stored.verdicts.into_iter().map(|(uid, status)| Effect::ActionDecided(uid, status)));
+        self.scheduler.emit(stored.departures.into_iter().map(|(workload, uid)| Effect::Left { workload, uid }));
     }
 }
 

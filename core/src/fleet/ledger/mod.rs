@@ -44,12 +44,14 @@ pub struct LedgerState {
 struct Withheld {
     grants: BTreeMap<PermitId, (WorkloadId, ClusterName)>,
     verdicts: Vec<Uid>,
+    departures: Vec<(WorkloadKey, Uid)>,
 }
 
 /// What may be let out, now that it is stored.
 pub struct Stored {
     pub grants: Vec<(WorkloadId, ClusterName)>,
     pub verdicts: Vec<(Uid, ActionStatus)>,
+    pub departures: Vec<(WorkloadKey, Uid)>,
 }
 
 impl LedgerState {
@@ -71,11 +73,12 @@ impl LedgerState {
     pub fn begin_write(&mut self) -> Ledger {
         self.writing.grants.append(&mut self.unwritten.grants);
         self.writing.verdicts.append(&mut self.unwritten.verdicts);
+        self.writing.departures.append(&mut self.unwritten.departures);
         self.contents.take_for_writing()
     }
 
     pub fn finish_write(&mut self) -> Stored {
-        let Withheld { grants, verdicts } = mem::take(&mut self.writing);
+        let Withheld { grants, verdicts, departures } = mem::take(&mut self.writing);
         let still_stands = |(permit, (id, cluster)): &(PermitId, (WorkloadId, ClusterName))| {
             self.contents.record(*id).and_then(|record| record.permits.get(cluster)).is_some_and(|it| it.id == *permit)
         };
@@ -83,6 +86,7 @@ impl LedgerState {
         Stored {
             grants: grants.into_iter().filter(still_stands).map(|(_, target)| target).collect(),
             verdicts: verdicts.into_iter().filter_map(|uid| Some((uid.clone(), known.get(&uid)?.clone()))).collect(),
+            departures,
         }
     }
 

@@ -22,6 +22,13 @@ impl LedgerState {
         self.contents.insert_derived(id, key, record);
     }
 
+    /// A deleted workload takes its revisions with it, and then only its record says which ones this hub made. So that
+    /// is stored first, with all that was derived from them, and the departure comes back from `finish_write`.
+    pub fn record_departure(&mut self, id: WorkloadId, key: WorkloadKey) {
+        let uid = self.contents.edit(id).uid.clone();
+        self.unwritten.departures.push((key, uid));
+    }
+
     pub fn forget_workload(&mut self, id: WorkloadId) {
         self.contents.remove(id);
     }

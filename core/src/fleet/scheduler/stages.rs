@@ -4,7 +4,7 @@ use std::{mem, time::Duration};
 
 use super::{Life, Scheduler, Workload};
 use crate::{
-    fleet::{Effect, PREFLIGHT_TIMEOUT, Stores, WorkloadId},
+    fleet::{PREFLIGHT_TIMEOUT, Stores, WorkloadId},
     id::ClusterName,
     outcome::Outcome,
 };
@@ -95,11 +95,11 @@ impl Scheduler {
     }
 
     /// Says once that a deleted workload may go, when every cluster that can be reached has let go of it.
-    fn announce_departure(&mut self, stores: &Stores, id: WorkloadId) {
+    fn announce_departure(&mut self, stores: &mut Stores, id: WorkloadId) {
         let (workload, now) = (self.workloads.get(stores, id), self.gates.now());
-        let record = stores.ledger.record(id);
+        let excused = &workload.record.progress.excused;
         let staying = workload.targets.iter().filter(|(_, target)| target.outcome() != Some(&Outcome::Done));
-        let mut owing = staying.filter(|(name, target)| target.selected && !record.progress.excused.contains(*name));
+        let mut owing = staying.filter(|(name, target)| target.selected && !excused.contains(*name));
         let idle = owing.clone().all(|(_, target)| target.contribution.unreachable);
         let waits = idle && workload.is_removing() && owing.next().is_some();
 
@@ -108,7 +108,7 @@ impl Scheduler {
         departure.patience_ends = waits.then(|| departure.patience_ends.unwrap_or(now + REMOVAL_PATIENCE));
         if idle && departure.patience_ends.is_none_or(|end| end <= now) && !mem::replace(&mut departure.announced, true)
         {
-            self.effects.push(Effect::Left { workload: state.key.clone(), uid: record.uid.clone() });
+            stores.ledger.record_departure(id, state.key.clone());
         }
     }
 

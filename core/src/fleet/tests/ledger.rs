@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     rollouts::{installed, staged},
-    world::World,
+    world::{World, set},
 };
 
 fn stored(world: &World) -> String {
@@ -51,4 +51,27 @@ fn a_grant_made_during_a_write_waits_for_the_next() {
     world.fleet.ledger_stored();
     world.settle();
     assert!(world.member("db", "a").assignment.as_ref().unwrap().grant.is_some());
+}
+
+#[test]
+fn a_workload_goes_only_once_the_ledger_knows_every_revision_that_a_member_may_have() {
+    let mut world = installed(&json!({}));
+    // Revision 2 changes nothing, so it needs no permit; and it does not complete. Nothing has been written for it.
+    world.offline("a");
+    world.apply(
+        "db",
+        "v1",
+        &json!({"overrides": [{"clusters": {"matchLabels": {"no": "such"}}, "patches": [set("v2")]}]}),
+    );
+    world.offline("c");
+    world.hub_is_slow = true;
+    world.delete("db");
+    assert!(!world.workloads.is_empty());
+    world.hub_is_slow = false;
+    world.settle();
+    assert!(world.workloads.is_empty());
+
+    world.fail_over();
+    world.online("c");
+    assert!(world.member("db", "c").running.is_none(), "it was not told to let go");
 }
