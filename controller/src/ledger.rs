@@ -86,7 +86,8 @@ impl Store {
             };
             let error = match written {
                 Ok(stored) => {
-                    (self.version, self.uid) = (stored.metadata.resource_version, stored.metadata.uid);
+                    self.version = stored.metadata.resource_version;
+                    self.uid = stored.metadata.uid;
                     self.epoch = ledger.epoch;
                     return Ok(size);
                 }

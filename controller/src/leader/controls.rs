@@ -154,8 +154,9 @@ impl Leader {
         for (place, action) in undecided {
             let Some((spec, by)) = action.request.take() else { continue };
             self.fleet.act(action.uid.clone(), &place.namespace, spec, by, Timestamp::now());
-            let tracked = action.workload.as_ref().and_then(|key| self.workloads.get_mut(key));
-            tracked.into_iter().for_each(|tracked| tracked.publication.urgent = true);
+            if let Some(tracked) = action.workload.as_ref().and_then(|key| self.workloads.get_mut(key)) {
+                tracked.publication.urgent = true;
+            }
         }
     }
 
@@ -163,8 +164,9 @@ impl Leader {
         let Some((place, action)) = self.controls.undecided.iter().find(|(_, action)| action.uid == *uid) else {
             return;
         };
-        let tracked = action.workload.as_ref().and_then(|key| self.workloads.get_mut(key));
-        tracked.into_iter().for_each(|tracked| tracked.publication.urgent = false);
+        if let Some(tracked) = action.workload.as_ref().and_then(|key| self.workloads.get_mut(key)) {
+            tracked.publication.urgent = false;
+        }
         tracing::info!(action = %place, by = status.by, result = ?status.result, "{}", status.message);
         self.write_verdict(place.clone(), uid.clone(), status);
     }

@@ -242,7 +242,9 @@ impl Leader {
             match effect {
                 Effect::Assign(cluster, assignment) => self.assign(&cluster, assignment),
                 Effect::Forget(cluster, workload) => {
-                    self.outbox(&cluster).into_iter().for_each(|it| it.forget(workload.clone()))
+                    if let Some(outbox) = self.outbox(&cluster) {
+                        outbox.forget(workload);
+                    }
                 }
                 Effect::Granted { workload, cluster, attempt, permit, steps } => {
                     let revision = attempt.revision.0;
@@ -250,7 +252,9 @@ impl Leader {
                     trace::set_parent(&span, &rollout_trace(&attempt.uid, revision));
                     let _planning = tracing::debug_span!(parent: &span, "plan", steps).entered();
                     tracing::info!(%workload, %cluster, revision, %permit, "granting a permit");
-                    self.permit_spans.extend((!span.is_disabled()).then_some((permit, span)));
+                    if !span.is_disabled() {
+                        self.permit_spans.insert(permit, span);
+                    }
                     self.replica.metrics.grants.inc();
                 }
                 Effect::StoreRevision { workload, uid, snapshot, copies, after } => {
@@ -291,7 +295,8 @@ impl Leader {
                 Ok(bytes) => {
                     leader.replica.metrics.ledger_write.observe(started.elapsed().as_secs_f64());
                     leader.replica.metrics.ledger_bytes.set(bytes.try_into().unwrap_or(i64::MAX));
-                    (leader.ledger, leader.epoch) = (Some(store), epoch);
+                    leader.ledger = Some(store);
+                    leader.epoch = epoch;
                     leader.fleet.ledger_stored();
                     leader.decide();
                     leader.permit_spans.retain(|permit, _| Some(*permit) > newest);

@@ -145,7 +145,9 @@ impl Leader {
                 Ok(()) => {
                     let event = event(&std::mem::replace(&mut publication.written, status), &publication.written);
                     let delay = leader.statuses.progress_delay(&publication.written);
-                    event.into_iter().for_each(|event| leader.announce(&key, &uid, event));
+                    if let Some(event) = event {
+                        leader.announce(&key, &uid, event);
+                    }
                     // What changed meanwhile was held against the status from before this one.
                     leader.schedule_status(&key, delay);
                 }

@@ -72,7 +72,8 @@ impl Leader {
             damage: None,
             publication: Publication::new(workload.status.clone().unwrap_or_default()),
         });
-        (tracked.told, tracked.finalizers) = (told, workload.finalizers().to_vec());
+        tracked.told = told;
+        tracked.finalizers = workload.finalizers().to_vec();
         tracked.traceparent = workload.annotations().get(TRACEPARENT_ANNOTATION).cloned().unwrap_or_default();
         if is_news {
             let spec = tracked.damage.clone().map_or_else(|| workload.checked_spec(), Err);
