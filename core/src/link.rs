@@ -46,6 +46,24 @@ pub struct Assignment {
     pub traceparent: String,
 }
 
+impl Assignment {
+    /// Under the default policy, and with no permit.
+    pub fn new(workload: WorkloadKey, attempt: Attempt, goal: Goal) -> Self {
+        Self {
+            workload,
+            attempt,
+            revision_id: None,
+            returns_to: None,
+            goal,
+            policy: Arc::default(),
+            paused: false,
+            approved: false,
+            grant: None,
+            traceparent: String::new(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Goal {
     Run(Arc<Bundle>),

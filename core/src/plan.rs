@@ -18,8 +18,6 @@ pub struct Plan {
     pub basis: Basis,
     /// One after the other.
     pub phases: Vec<Phase>,
-    /// What it does to claims in use, in words. With any, it needs approval.
-    pub risks: Vec<String>,
     /// Capabilities that it needs and its agent lacks. With any, its phases were withheld and it cannot run.
     pub needs: Vec<String>,
 }

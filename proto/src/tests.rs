@@ -100,18 +100,7 @@ fn bundle(config: &str, password: &str) -> Arc<Bundle> {
 }
 
 fn run(bundle: &Arc<Bundle>) -> Assignment {
-    Assignment {
-        workload: WorkloadKey::new("data", "db"),
-        attempt: Attempt::default(),
-        goal: Goal::Run(bundle.clone()),
-        policy: Arc::default(),
-        paused: false,
-        approved: false,
-        revision_id: None,
-        returns_to: None,
-        grant: None,
-        traceparent: String::new(),
-    }
+    Assignment::new(WorkloadKey::new("data", "db"), Attempt::default(), Goal::Run(bundle.clone()))
 }
 
 #[test]

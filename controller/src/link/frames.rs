@@ -76,18 +76,8 @@ mod tests {
             Arc::new(Manifest::new(&object).unwrap())
         });
         let bundle = |manifests: &[Arc<Manifest>]| Bundle { manifests: manifests.into(), ..Bundle::default() };
-        let assignment = Assignment {
-            workload: WorkloadKey::new("data", "db"),
-            attempt: Default::default(),
-            goal: Goal::Run(bundle(&manifests).into()),
-            policy: Default::default(),
-            paused: false,
-            approved: false,
-            revision_id: None,
-            returns_to: None,
-            grant: None,
-            traceparent: String::new(),
-        };
+        let assignment =
+            Assignment::new(WorkloadKey::new("data", "db"), Default::default(), Goal::Run(bundle(&manifests).into()));
         let message = Down::Assignment(encode_assignment(&assignment, Some(&bundle(&manifests[..1])))).into();
 
         let pieces = pieces(&message, &manifests);

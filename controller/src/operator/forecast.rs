@@ -6,7 +6,7 @@ use ballast_core::{
     findings::{Findings, SetChange},
     fleet::ClusterPreview,
     link::{Policy, Preview},
-    plan::{Step, plan},
+    plan::{Risk, Step, plan, risks},
     spec::WorkloadSpec,
 };
 use ballast_proto::wire::{Effect, effect, forecast::Group};
@@ -61,7 +61,8 @@ fn consequences(findings: &Findings, policy: &Policy) -> Effect {
     let plan = plan(findings, policy);
     let sets: HashMap<_, _> = findings.sets.iter().map(|set| (&set.name, set)).collect();
     let restarts = findings.sets.iter().fold(0, |sum: u32, set| sum.saturating_add(set.restarts));
-    let mut it = Effect { restarts, risks: plan.risks.clone(), ..Effect::default() };
+    let risks = risks(findings, policy).iter().map(Risk::to_string).collect();
+    let mut it = Effect { restarts, risks, ..Effect::default() };
     for step in plan.steps() {
         match step {
             Step::Adopt { object, .. } => it.adopts.push(object.to_string()),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Lane, Phase, Plan, Risk, Step, risks};
+use super::{Lane, Phase, Plan, Step};
 use crate::{
     findings::{Dropped, Findings, ObjectFinding, Purpose, SetChange, SetFinding},
     id::ObjectId,
@@ -62,8 +62,7 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
     }
     phases.retain(|phase| !phase.lanes.is_empty());
     phases.shrink_to_fit();
-    let risks = risks(findings, policy).iter().map(Risk::to_string).collect();
-    Plan { basis: findings.basis, phases, risks, needs: Vec::new() }
+    Plan { basis: findings.basis, phases, needs: Vec::new() }
 }
 
 fn alone(steps: Vec<Step>) -> Phase {

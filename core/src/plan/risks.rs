@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     findings::{Findings, Purpose, SetChange},
     link::{DeletionPolicy, Policy},
+    words::listing_up_to,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,14 +54,6 @@ pub fn risks(findings: &Findings, policy: &Policy) -> Vec<Risk> {
 
 impl fmt::Display for Risk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(format!("{} {}", self.effect, listing(&self.claims)).trim_end())
-    }
-}
-
-fn listing(names: &[String]) -> String {
-    const SHOWN: usize = 10;
-    match names.split_at_checked(SHOWN) {
-        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => names.join(", "),
+        f.write_str(format!("{} {}", self.effect, listing_up_to(10, &self.claims, self.claims.len())).trim_end())
     }
 }

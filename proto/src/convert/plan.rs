@@ -12,12 +12,7 @@ use crate::wire::{
 
 impl From<&Plan> for wire::Plan {
     fn from(plan: &Plan) -> Self {
-        Self {
-            basis: plan.basis.0.into(),
-            phases: all(&plan.phases),
-            risks: plan.risks.clone(),
-            needs: plan.needs.clone(),
-        }
+        Self { basis: plan.basis.0.into(), phases: all(&plan.phases), needs: plan.needs.clone() }
     }
 }
 
@@ -29,7 +24,7 @@ impl TryFrom<wire::Plan> for Plan {
             Err(DecodeError::Unknown(kind)) => (Vec::new(), vec![unnamed(kind)]),
             phases => (phases?, plan.needs),
         };
-        Ok(Self { basis: basis(&plan.basis)?, phases, risks: plan.risks, needs })
+        Ok(Self { basis: basis(&plan.basis)?, phases, needs })
     }
 }
 

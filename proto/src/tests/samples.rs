@@ -178,12 +178,7 @@ fn plan() -> BoxedStrategy<Plan> {
     ];
     let lane = record!(Lane { shard: few(text()), steps: few(step) });
     let phase = record!(Phase { lanes: few(lane), width: any::<usize>() });
-    record!(Plan {
-        basis: any::<[u8; 16]>().prop_map(Basis),
-        phases: few(phase),
-        risks: few(text()),
-        needs: few(text())
-    })
+    record!(Plan { basis: any::<[u8; 16]>().prop_map(Basis), phases: few(phase), needs: few(text()) })
 }
 
 fn selector() -> BoxedStrategy<Selector> {

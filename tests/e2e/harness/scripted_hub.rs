@@ -103,16 +103,12 @@ impl ScriptedStream {
 pub fn assignment(case: &Case, mut workload: Workload, revision: u64) -> Assignment {
     let manifests = workload.manifests().iter().map(|it| Manifest::new(it).unwrap().into()).collect();
     Assignment {
-        workload: WorkloadKey::new(&case.namespace, &workload.name),
-        attempt: Attempt { revision: Revision(revision), ..Attempt::default() },
-        goal: Goal::Run(Bundle { manifests, ..Bundle::default() }.into()),
         policy: Policy { settle: Default::default(), ..Policy::default() }.into(),
-        paused: false,
-        approved: false,
-        revision_id: None,
-        returns_to: None,
-        grant: None,
-        traceparent: String::new(),
+        ..Assignment::new(
+            WorkloadKey::new(&case.namespace, &workload.name),
+            Attempt { revision: Revision(revision), ..Attempt::default() },
+            Goal::Run(Bundle { manifests, ..Bundle::default() }.into()),
+        )
     }
 }
 

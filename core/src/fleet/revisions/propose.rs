@@ -74,16 +74,12 @@ impl Proposer {
                 let (bundle, _) =
                     renderer.render(&self.workload.namespace, (&cluster, &labels), &self.secrets, &mut effort)?;
                 Ok(Assignment {
-                    workload: self.workload.clone(),
-                    attempt: Attempt { uid: self.uid.clone(), revision: renderer.snapshot().number, retry: 0 },
-                    revision_id: None,
-                    returns_to: None,
-                    goal: Goal::Run(bundle),
                     policy: self.policy.clone(),
-                    paused: false,
-                    approved: false,
-                    grant: None,
-                    traceparent: String::new(),
+                    ..Assignment::new(
+                        self.workload.clone(),
+                        Attempt { uid: self.uid.clone(), revision: renderer.snapshot().number, retry: 0 },
+                        Goal::Run(bundle),
+                    )
                 })
             });
             Proposal { cluster, stage: self.rollout.stage_name(self.rollout.stage_of(&labels)).into(), assignment }

@@ -12,6 +12,7 @@ use crate::{
     id::{Attempt, ClusterName, PermitId, Revision, Uid, WorkloadKey},
     link::{Assignment, Availability, Deployed, Goal, Hold, OnUpdateFailure, Report},
     outcome::{Aftermath, FailureReason, Outcome, WaitReason},
+    plan::risks,
     spec::{ActionSpec, ActionStatus, Spec, WorkloadSpec, WorkloadStatus},
 };
 
@@ -393,14 +394,14 @@ impl World {
             *member = Member { answered: member.answered, ..Member::default() };
         }
         member.assignment = Some(assignment.clone());
-        let (asks, holds) = (member.report(cluster).findings.is_some(), member.hold.is_some());
+        let (findings, holds) = (member.report(cluster).findings, member.hold.is_some());
         if let Some(grant) = grant.filter(|grant| member.answered < Some(grant.permit)) {
             member.answered = Some(grant.permit);
-            if let Some(plan) = grant.plan.filter(|_| asks) {
+            if let Some(findings) = findings.filter(|_| grant.plan.is_some()) {
                 let image = member.wanted().map(|(image, _)| image).unwrap_or_default();
                 let stored = self.ledger.as_ref().and_then(|ledger| ledger.permit(&assignment.workload, cluster));
                 assert!(stored >= Some(grant.permit), "a grant was sent before it was stored");
-                assert!(!assignment.paused && (plan.risks.is_empty() || assignment.approved));
+                assert!(!assignment.paused && (risks(&findings, &assignment.policy).is_empty() || assignment.approved));
                 if !holds {
                     (self.check)(self, &workload, cluster);
                 }

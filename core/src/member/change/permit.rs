@@ -74,16 +74,8 @@ mod tests {
 
     fn offer(plan: Plan) -> Assignment {
         Assignment {
-            workload: WorkloadKey::new("data", "db"),
-            attempt: Default::default(),
-            goal: Goal::Run(Arc::default()),
-            policy: Arc::default(),
-            paused: false,
-            approved: false,
-            revision_id: None,
-            returns_to: None,
             grant: Some(Grant { permit: PermitId { epoch: 2, serial: 5 }, plan: Some(plan.into()) }),
-            traceparent: String::new(),
+            ..Assignment::new(WorkloadKey::new("data", "db"), Default::default(), Goal::Run(Arc::default()))
         }
     }
 

@@ -263,16 +263,8 @@ fn a_rollback_deletes_no_set_whatever_the_policy() {
 fn assignment(findings: &Findings, serial: u64) -> Assignment {
     let grant = Grant { permit: PermitId { epoch: 2, serial }, plan: Some(plan(findings, &Policy::default()).into()) };
     Assignment {
-        workload: WorkloadKey::new("data", "db"),
-        attempt: Attempt::default(),
-        goal: Goal::Run(Arc::default()),
-        policy: Arc::default(),
-        paused: false,
-        approved: false,
-        revision_id: None,
-        returns_to: None,
         grant: Some(grant),
-        traceparent: String::new(),
+        ..Assignment::new(WorkloadKey::new("data", "db"), Attempt::default(), Goal::Run(Arc::default()))
     }
 }
 
@@ -397,18 +389,7 @@ fn a_set_that_was_handed_back_before_a_crash_is_as_available_as_its_pods() {
     let bundle = Arc::new(Bundle { manifests: vec![Manifest::new(&set).unwrap().into()], ..Bundle::default() });
     let mut journal = Journal::new(WorkloadKey::new("data", "db"));
     journal.settle(Attempt::default(), bundle.clone());
-    let assignment = Arc::new(Assignment {
-        workload: journal.workload.clone(),
-        attempt: Attempt::default(),
-        goal: Goal::Run(bundle),
-        policy: Arc::default(),
-        paused: false,
-        approved: false,
-        revision_id: None,
-        returns_to: None,
-        grant: None,
-        traceparent: String::new(),
-    });
+    let assignment = Arc::new(Assignment::new(journal.workload.clone(), Attempt::default(), Goal::Run(bundle)));
     for (unready, availability) in [(false, Availability::Available), (true, Availability::Unavailable)] {
         let findings =
             Findings { sets: vec![SetFinding { adopt: true, unready, ..updated("db") }], ..Findings::default() };

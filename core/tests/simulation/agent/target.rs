@@ -305,7 +305,7 @@ impl Target {
             .approval
             .covers(&Approval { risks: risks(&inspection.findings, &change.policy), ..Approval::default() })
         {
-            return Err(WaitReason::Approval.because(plan.risks.join("; ")).until_change());
+            return Err(WaitReason::Approval.because("it has new risks").until_change());
         }
         Ok(Run::new(plan.into(), inspection))
     }
