@@ -21,8 +21,12 @@ there. A *selector* has `matchLabels` and `matchExpressions`, as in Kubernetes. 
 /// What is limited, and the file and the constant that set the limit.
 const LIMITS: &[(&str, &str, &str)] = &[
     ("A workload's manifests and overrides, as JSON", "core/src/spec/mod.rs", "MAX_MANIFEST_BYTES"),
-    ("What a revision's overrides make, over all clusters", "core/src/fleet/renderer.rs", "MAX_RENDERED_BYTES"),
-    ("A workload's Secrets for one cluster, in base64", "core/src/fleet/renderer.rs", "MAX_SECRET_BYTES"),
+    (
+        "What a revision's overrides make, over all clusters",
+        "core/src/fleet/revisions/renderer.rs",
+        "MAX_RENDERED_BYTES",
+    ),
+    ("A workload's Secrets for one cluster, in base64", "core/src/fleet/revisions/renderer.rs", "MAX_SECRET_BYTES"),
     ("Nesting in a manifest", "core/src/spec/mod.rs", "MAX_NESTING"),
     ("Characters in a StatefulSet's name", "core/src/spec/contents.rs", "LONGEST_SET_NAME"),
     ("Replicas of a StatefulSet", "agent/src/inspect/sets.rs", "MOST_REPLICAS"),
@@ -30,7 +34,7 @@ const LIMITS: &[(&str, &str, &str)] = &[
     ("Actions kept of a workload, of those made with `generateName`", "controller/src/leader/controls.rs", "HISTORY"),
     ("Entries of `status.attention`", "core/src/fleet/status.rs", "MAX_ATTENTION"),
     ("Permits and failures in the ledger", "core/src/fleet/mod.rs", "MAX_LEDGER_ENTRIES"),
-    ("Unused approvals of risks in the ledger", "core/src/fleet/approvals.rs", "MOST_APPROVALS"),
+    ("Unused approvals of risks in the ledger", "core/src/fleet/actions/approvals.rs", "MOST_APPROVALS"),
     ("Ledger writes a second", "controller/src/leader/mod.rs", "LEDGER_WRITES_PER_SECOND"),
     ("Wait for every cluster's preflight", "core/src/fleet/mod.rs", "PREFLIGHT_TIMEOUT"),
     ("A new leader's wait for the agents", "core/src/fleet/mod.rs", "WARM_UP"),
