@@ -2,71 +2,123 @@
 //!
 //! Each script is played on both. After every act, both must have given the same answer and come to the same rest.
 
-// The simulation uses the rest of it.
-#[expect(dead_code)]
-#[path = "../../core/tests/simulation/kubernetes.rs"]
-mod kubernetes;
-
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::apps::v1::StatefulSet;
-use kube::{Api, api::DeleteParams};
-
-use self::{
-    Act::*,
-    kubernetes::{Fixed, Image, Namespace, Owner, Propagation, Spec, TEMPLATES},
+use ballast_simulation::{Cluster, Kind, Write, claims_of, image_of, is_up};
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
+use kube::{
+    Api,
+    api::{DeleteParams, EvictParams},
 };
+
+use self::Act::*;
 use crate::harness::*;
+
+const SHOWN: [Kind; 3] = [Kind::StatefulSet, Kind::Pod, Kind::PersistentVolumeClaim];
+const NAMESPACE: &str = "default";
 
 #[derive(Clone, Copy, Debug)]
 enum Act {
     Apply(Spec),
-    Delete(Propagation),
-    DeletePod(usize),
-    Grow(usize, u32),
+    /// Another manager gives the container a variable.
+    SetEnv,
+    /// A disruption budget lets one pod go.
+    Protect,
+    Orphan,
+    Delete,
+    DeletePod(u32),
+    Evict(u32),
+    Grow(u32, &'static str),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Spec {
+    replicas: u32,
+    image: &'static str,
+    variable: Option<&'static str>,
+    policy: &'static str,
+    service: &'static str,
+    templates: &'static [&'static str],
+    size: &'static str,
+    when_scaled: &'static str,
+    when_deleted: &'static str,
+}
+
+const ORDERED: Spec = Spec {
+    replicas: 3,
+    image: "db:1",
+    variable: None,
+    policy: "OrderedReady",
+    service: "db",
+    templates: &["data"],
+    size: "1Gi",
+    when_scaled: "Retain",
+    when_deleted: "Retain",
+};
+const PARALLEL: Spec = Spec { policy: "Parallel", ..ORDERED };
+
+impl Spec {
+    fn manifest(self) -> Value {
+        let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": self.size}}});
+        let templates = self.templates.iter().map(|name| json!({"metadata": {"name": name}, "spec": claim}));
+        let mut container = json!({"name": "db", "image": self.image});
+        container.put("/env", self.variable.map(|name| json!([{"name": name, "value": "1"}])));
+        let spec = json!({
+            "replicas": self.replicas,
+            "serviceName": self.service,
+            "podManagementPolicy": self.policy,
+            "updateStrategy": {"type": "OnDelete"},
+            "persistentVolumeClaimRetentionPolicy": {"whenScaled": self.when_scaled, "whenDeleted": self.when_deleted},
+            "selector": {"matchLabels": {"app": "db"}},
+            "template": {"metadata": {"labels": {"app": "db"}}, "spec": {"containers": [container]}},
+            "volumeClaimTemplates": Value::from_iter(templates),
+        });
+        object("StatefulSet", "db", json!({"spec": spec}))
+    }
+}
+
+fn budget() -> Value {
+    let spec = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "db"}}});
+    object("PodDisruptionBudget", "db", json!({"spec": spec}))
+}
+
+fn with_variable() -> Value {
+    json!({"spec": {"template": {"spec": {"containers": [{"name": "db", "env": [{"name": "ADDED", "value": "1"}]}]}}}})
 }
 
 /// Each object in words, by its name, with its UID.
-type Picture = BTreeMap<String, (String, String)>;
+type Picture = BTreeMap<String, (String, Value)>;
 
-fn pod_in_words(image: &str, service: &str, volumes: usize, up: bool, owned: bool) -> String {
-    format!("{image} in {service} with {volumes} volumes, up: {up}, owned: {owned}")
+fn picture(objects: impl IntoIterator<Item = (Kind, Value)>) -> Picture {
+    let in_words = |kind, object: &Value| match kind {
+        Kind::Pod => {
+            let (image, service, volumes) = (image_of(object), &object["spec"]["subdomain"], claims_of(object).count());
+            let is_owned = !object.items("/metadata/ownerReferences").is_empty();
+            format!("{image} in {service} with {volumes} volumes, up: {}, owned: {is_owned}", is_up(object))
+        }
+        Kind::StatefulSet => {
+            let variables =
+                object.items("/spec/template/spec/containers/0/env").iter().map(|it| it["name"].to_string());
+            let mut variables: Vec<_> = variables.collect();
+            variables.sort();
+            format!("generation {}, with {variables:?}", object["metadata"]["generation"])
+        }
+        _ => object.at("/status/capacity/storage").to_string(),
+    };
+    let entry = |(kind, it): (Kind, Value)| (it.name().into(), (in_words(kind, &it), it["metadata"]["uid"].clone()));
+    objects.into_iter().map(entry).collect()
 }
 
-fn modelled(model: &Namespace) -> Picture {
-    let mut picture = Picture::from_iter(model.set.map(|set| ("db".into(), (String::new(), set.uid.to_string()))));
-    for (ordinal, (pod, claims)) in model.pods.iter().zip(model.claims).enumerate() {
-        picture.extend(pod.map(|it| {
-            let words = pod_in_words(&it.image.name(), it.service, it.volumes, it.is_up(), it.owner.is_some());
-            (format!("db-{ordinal}"), (words, it.uid.to_string()))
-        }));
-        for (template, claim) in TEMPLATES.iter().zip(claims) {
-            let name = format!("{template}-db-{ordinal}");
-            picture.extend(claim.map(|it| (name, (format!("{}Gi", it.capacity), it.uid.to_string()))));
-        }
-    }
-    picture
+fn modelled(model: &Cluster) -> Picture {
+    picture(SHOWN.into_iter().flat_map(|kind| model.list(kind, NAMESPACE).map(move |(_, it)| (kind, Value::clone(it)))))
 }
 
 async fn observed(member: &Objects) -> Picture {
-    let mut picture = Picture::new();
-    for kind in ["StatefulSet", "Pod", "PersistentVolumeClaim"] {
-        for object in member.list(kind).await {
-            let text = |pointer| object.text(pointer).unwrap_or_default();
-            let words = match kind {
-                "Pod" => pod_in_words(
-                    text("/spec/containers/0/image"),
-                    text("/spec/subdomain"),
-                    object.items("/spec/volumes").iter().filter(|it| it["persistentVolumeClaim"].is_object()).count(),
-                    object.condition("Ready").is_some() && !object.is_terminating(),
-                    !object.items("/metadata/ownerReferences").is_empty(),
-                ),
-                _ => text("/status/capacity/storage").into(),
-            };
-            picture.insert(object.name().into(), (words, text("/metadata/uid").into()));
-        }
+    let mut objects = Vec::new();
+    for kind in SHOWN {
+        objects.extend(member.list(kind.name()).await.into_iter().map(|object| (kind, object)));
     }
-    picture
+    picture(objects)
 }
 
 /// UIDs differ between the two, but whether an object is still the same one must not.
@@ -75,37 +127,47 @@ fn since(before: &Picture, now: &Picture) -> Vec<String> {
     now.iter().map(|(name, (words, uid))| format!("{name}: {words}, kept: {}", kept(name, uid))).collect()
 }
 
-fn act_on_model(model: &mut Namespace, act: Act) -> bool {
+fn act_on_model(model: &mut Cluster, act: Act) -> bool {
+    let (set, write) = (Kind::StatefulSet.key(NAMESPACE, "db"), Write::by("test"));
+    let pod = |ordinal| Kind::Pod.key(NAMESPACE, &format!("db-{ordinal}"));
     let answer = match act {
-        Apply(spec) if model.set.is_none() => model.create(spec, Owner::Stranger, 0),
-        Apply(spec) => model.update(spec, Owner::Stranger),
-        Delete(propagation) => model.delete(propagation),
-        DeletePod(ordinal) => model.delete_pod(ordinal),
-        Grow(ordinal, size) => model.grow(ordinal, 0, size),
+        Apply(spec) => model.apply(&set, &spec.manifest(), write),
+        SetEnv => model.apply(&set, &with_variable(), Write::by("other")),
+        Protect => model.apply(&set.beside(Kind::PodDisruptionBudget, "db"), &budget(), write),
+        Orphan => model.delete(&set, &json!({"propagationPolicy": "Orphan"}), write),
+        Delete => model.delete(&set, &json!({"propagationPolicy": "Foreground"}), write),
+        DeletePod(ordinal) => model.delete(&pod(ordinal), &Value::Null, write),
+        Evict(ordinal) => model.evict(&pod(ordinal), &Value::Null, write),
+        Grow(ordinal, size) => {
+            let claim = set.beside(Kind::PersistentVolumeClaim, &format!("data-db-{ordinal}"));
+            model.merge_patch(&claim, &json!({"spec": {"resources": {"requests": {"storage": size}}}}), write)
+        }
     };
-    while let Some(next) = model.moves().first() {
-        model.make(*next, 0);
+    while let Some(next) = model.moves(NAMESPACE).first() {
+        model.make(next);
     }
     answer.is_ok()
 }
 
 async fn act_on_cluster(case: &Case, act: Act) -> bool {
-    let member = case.member("a");
+    let (member, client) = (case.member("a"), case.cluster("a").client());
     match act {
-        Apply(spec) => {
-            let mut set = spec.manifest();
-            set.put("/spec/updateStrategy/type", "OnDelete");
-            return member.try_apply(&set).await.is_ok();
-        }
-        Delete(propagation) => {
-            let how = if propagation == Propagation::Orphan { DeleteParams::orphan } else { DeleteParams::foreground };
-            let sets = Api::<StatefulSet>::namespaced(case.cluster("a").client(), &case.namespace);
-            sets.delete("db", &how()).await.unwrap();
+        Apply(spec) => return member.try_apply(&spec.manifest()).await.is_ok(),
+        SetEnv => member.patch_as("other", "StatefulSet", "db", with_variable()).await,
+        Protect => drop(member.apply(&budget()).await),
+        Orphan => member.orphan("StatefulSet", "db").await,
+        Delete => {
+            let sets = Api::<StatefulSet>::namespaced(client, &case.namespace);
+            sets.delete("db", &DeleteParams::foreground()).await.unwrap();
         }
         DeletePod(ordinal) => member.delete("Pod", &format!("db-{ordinal}")).await,
+        Evict(ordinal) => {
+            let pods = Api::<Pod>::namespaced(client, &case.namespace);
+            return pods.evict(&format!("db-{ordinal}"), &EvictParams::default()).await.is_ok();
+        }
         Grow(ordinal, size) => {
             let (name, field) = (format!("data-db-{ordinal}"), "/spec/resources/requests/storage");
-            member.set("PersistentVolumeClaim", &name, field, format!("{size}Gi")).await;
+            member.set("PersistentVolumeClaim", &name, field, size).await;
         }
     }
     true
@@ -113,7 +175,8 @@ async fn act_on_cluster(case: &Case, act: Act) -> bool {
 
 async fn play(namespace: &str, script: &[Act]) {
     let case = Case::one(namespace).await;
-    let (member, mut model) = (case.prepare_member("a").await, Namespace::default());
+    let (member, mut model) = (case.prepare_member("a").await, Cluster::default());
+    model.create(&Kind::Namespace.key("", NAMESPACE), json!({}), Write::default()).unwrap();
     for (number, act) in script.iter().enumerate() {
         let before = (modelled(&model), observed(&member).await);
         assert_eq!(act_on_cluster(&case, *act).await, act_on_model(&mut model, *act), "act {number}: {act:?}");
@@ -126,16 +189,13 @@ async fn play(namespace: &str, script: &[Act]) {
     }
 }
 
-const ORDERED: Spec = Spec::FIRST;
-const PARALLEL: Spec = Spec { fixed: Fixed { parallel: true, ..ORDERED.fixed }, ..ORDERED };
-
 fn added_volume(spec: Spec) -> [Act; 6] {
-    let wider = Spec { fixed: Fixed { templates: 2, ..spec.fixed }, ..spec };
-    [Apply(spec), Delete(Propagation::Orphan), Apply(wider), DeletePod(2), DeletePod(0), DeletePod(1)]
+    let wider = Spec { templates: &["data", "logs"], ..spec };
+    [Apply(spec), Orphan, Apply(wider), DeletePod(2), DeletePod(0), DeletePod(1)]
 }
 
 fn bad_image(spec: Spec) -> [Act; 6] {
-    [Apply(spec), Apply(Spec { image: Image::Crashing, ..spec }), DeletePod(0), Apply(spec), DeletePod(2), DeletePod(0)]
+    [Apply(spec), Apply(Spec { image: "db:crash", ..spec }), DeletePod(0), Apply(spec), DeletePod(2), DeletePod(0)]
 }
 
 #[tokio::test]
@@ -160,22 +220,21 @@ async fn the_model_replaces_pods_around_a_broken_one_as_a_parallel_set_does() {
 
 #[tokio::test]
 async fn the_model_refuses_an_immutable_change_and_adopts_pods_as_kubernetes_does() {
-    let first = Spec { delete_when_deleted: true, ..ORDERED };
-    let next = Spec { fixed: Fixed { service: "peers", size: 2, ..first.fixed }, ..first };
-    play(
-        "model-recreate",
-        &[Apply(first), Apply(next), Grow(0, 2), Delete(Propagation::Orphan), Apply(next), DeletePod(1)],
-    )
-    .await;
+    let first = Spec { when_deleted: "Delete", ..ORDERED };
+    let next = Spec { service: "peers", size: "2Gi", ..first };
+    play("model-recreate", &[Apply(first), Apply(next), Grow(0, "2Gi"), Orphan, Apply(next), DeletePod(1)]).await;
 }
 
 #[tokio::test]
 async fn the_model_keeps_and_destroys_claims_as_kubernetes_does() {
-    let (kept, gone) = (Spec { replicas: 2, ..ORDERED }, Delete(Propagation::Foreground));
-    let doomed = Spec { delete_when_scaled: true, delete_when_deleted: true, ..kept };
-    play(
-        "model-retention",
-        &[Apply(ORDERED), Apply(kept), gone, Apply(doomed), Apply(Spec { replicas: 1, ..doomed }), gone],
-    )
-    .await;
+    let kept = Spec { replicas: 2, ..ORDERED };
+    let doomed = Spec { when_scaled: "Delete", when_deleted: "Delete", ..kept };
+    let script = [Apply(ORDERED), Apply(kept), Delete, Apply(doomed), Apply(Spec { replicas: 1, ..doomed }), Delete];
+    play("model-retention", &script).await;
+}
+
+#[tokio::test]
+async fn the_model_merges_an_apply_and_keeps_to_a_disruption_budget_as_kubernetes_does() {
+    let (first, bad) = (Spec { variable: Some("OWN"), ..PARALLEL }, Spec { image: "db:crash", ..PARALLEL });
+    play("model-apply", &[Apply(first), Protect, SetEnv, Apply(bad), Evict(2), Evict(1)]).await;
 }
