@@ -95,7 +95,7 @@ pub fn decisions() -> Result<()> {
             uid: key.to_string().into(),
             generation: 1,
             labels: [("team".into(), (number % 10).to_string())].into(),
-            deleting: false,
+            deleted: None,
             spec: WorkloadSpec::read(&key, &spec),
             status: Default::default(),
             key,

@@ -6,6 +6,7 @@ use std::{
 };
 
 use ballast_core::{
+    fleet::ActionInput,
     fleet::conditions,
     id::{Uid, WorkloadKey},
     outcome::Failure,
@@ -153,7 +154,8 @@ impl Leader {
         self.fleet.retain_actions(|uid| uids.contains(uid));
         for (place, action) in undecided {
             let Some((spec, by)) = action.request.take() else { continue };
-            self.fleet.act(action.uid.clone(), &place.namespace, spec, by, Timestamp::now());
+            let (uid, namespace, now) = (action.uid.clone(), place.namespace.to_string(), Timestamp::now());
+            self.fleet.act(ActionInput { uid, namespace, spec, by, made: action.order.0.unwrap_or(now) }, now);
             if let Some(tracked) = action.workload.as_ref().and_then(|key| self.workloads.get_mut(key)) {
                 tracked.publication.urgent = true;
             }

@@ -16,6 +16,7 @@ use ballast_resources::{
     uid_of,
 };
 use ballast_telemetry::trace;
+use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Secret};
 use kube::{
     Api, Client, ResourceExt,
@@ -35,7 +36,7 @@ use crate::{
 pub(super) struct Tracked {
     pub uid: Uid,
     /// The generation, the labels and whether it is being deleted, as the fleet last heard them.
-    told: (i64, Labels, bool),
+    told: (i64, Labels, Option<Timestamp>),
     traceparent: String,
     finalizers: Vec<String>,
     setting_finalizer: bool,
@@ -56,8 +57,8 @@ impl Leader {
             }
         };
         let (key, uid) = (workload.key(), uid_of(&workload.metadata));
-        let deleting = workload.metadata.deletion_timestamp.is_some();
-        let told = (workload.metadata.generation.unwrap_or(0), workload.labels().clone(), deleting);
+        let deleted = workload.metadata.deletion_timestamp.as_ref().map(|time| time.0);
+        let told = (workload.metadata.generation.unwrap_or(0), workload.labels().clone(), deleted);
         if self.workloads.get(&key).is_some_and(|known| known.uid != uid) {
             self.delete_actions(&key);
         }
@@ -85,7 +86,8 @@ impl Leader {
 
     /// Adds the finalizer to a live workload, or takes it off a deleted one.
     pub(super) fn set_finalizer(&mut self, key: WorkloadKey, uid: Uid, wanted: bool) {
-        let Some(tracked) = self.workloads.get_mut(&key).filter(|it| it.uid == uid && it.told.2 != wanted) else {
+        let Some(tracked) = self.workloads.get_mut(&key).filter(|it| it.uid == uid && it.told.2.is_some() != wanted)
+        else {
             return;
         };
         let place = tracked.finalizers.iter().position(|it| it == FINALIZER);
@@ -221,8 +223,8 @@ impl Tracked {
         spec: Result<ballast_core::spec::WorkloadSpec, Failure>,
         status: WorkloadStatus,
     ) -> WorkloadInput {
-        let (generation, labels, deleting) = self.told.clone();
-        WorkloadInput { key: key.clone(), uid: self.uid.clone(), generation, labels, deleting, spec, status }
+        let (generation, labels, deleted) = self.told.clone();
+        WorkloadInput { key: key.clone(), uid: self.uid.clone(), generation, labels, deleted, spec, status }
     }
 }
 

@@ -140,10 +140,9 @@ impl<'a> Survey<'a> {
             let it = self.situation(workload.id, name);
             let waits = matches!(it.target.outcome(), Some(Outcome::Waiting(wait)) if matches!(wait.reason, WaitReason::PeerUnready | WaitReason::Overdue));
             // With a permit and a wish for another, it has no change under way that could mend it.
-            let is_idle = it.permit().is_none()
-                || it.target.asks && it.target.report.as_ref().is_some_and(|it| it.hold == Some(Hold::Parked));
-            let broken = is_idle && it.target.availability() == Some(Availability::Unavailable);
-            it.target.selected && workload.life == Life::Live && !it.is_admitted() && (waits || broken)
+            let is_parked = it.target.asks && it.target.report.as_ref().is_some_and(|it| it.hold == Some(Hold::Parked));
+            let broken = it.permit().is_none() && it.target.availability() == Some(Availability::Unavailable);
+            it.target.selected && workload.life == Life::Live && !it.is_admitted() && (waits || is_parked || broken)
         };
         let Some((workload, name)) = occupants.take(MOST_CONSIDERED).find(is_stuck) else { return String::new() };
         let command = format!("ballast expedite {} -n {} --cluster {name}", workload.key.name, workload.key.namespace);
@@ -176,7 +175,7 @@ impl<'a> Survey<'a> {
             Gate::Preflight(_) => WaitReason::Preflight.because("other clusters are still inspecting the revision"),
             Gate::Reached(id, _) => self.workload(*id).explain_frontier(),
             Gate::Approved(id, stage) => self.workload(*id).explain_approval(*stage),
-            Gate::Room(id, stage) => {
+            Gate::Room(id, stage) | Gate::RoomForPresumed(id, stage) => {
                 let workload = self.workload(*id);
                 let busy = workload.state.down.iter().filter(|name| workload.targets[*name].contribution.busy);
                 let holders = listing(busy.clone(), workload.totals.busy)
@@ -222,6 +221,9 @@ impl<'a> Survey<'a> {
                     listing(holders, self.gates().budget(*place).active)
                 );
                 budget(*place, WaitReason::Permit, "spec.maxDomains", message)
+            }
+            Gate::BudgetForPresumed { domain_ref, .. } => {
+                budget(domain_ref.budget, WaitReason::Permit, "", "has no room while other targets hold permits".into())
             }
             Gate::Capacity(name) => {
                 let working = counted(self.gates().working(name), "workload");

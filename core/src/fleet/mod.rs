@@ -26,13 +26,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use self::{
-    actions::Actions,
-    ledger::LedgerState,
-    revisions::RevisionStore,
-    scheduler::{Scheduler, Survey},
-};
 pub use self::{
+    actions::ActionInput,
     effect::Effect,
     explain::Standing,
     ledger::Ledger,
@@ -44,11 +39,17 @@ pub use self::{
     status::{Conclusion, conditions},
     view::{BudgetView, ClusterPreview, ClusterView, DomainView, FleetView, TargetView, Totals, WorkloadView},
 };
+use self::{
+    actions::Actions,
+    ledger::LedgerState,
+    revisions::RevisionStore,
+    scheduler::{Scheduler, Survey},
+};
 use crate::{
     id::{ClusterName, Revision, Uid, WorkloadKey},
     link::Report,
     outcome::Failure,
-    spec::{ActionSpec, WorkloadSpec, WorkloadStatus},
+    spec::{WorkloadSpec, WorkloadStatus},
 };
 
 /// How long a new leader waits for agents to say what they are doing, before it goes on without some.
@@ -178,8 +179,8 @@ impl Fleet {
     }
 
     /// Takes in an action that has no status yet. It is harmless to do so twice.
-    pub fn act(&mut self, uid: Uid, namespace: &str, spec: Result<ActionSpec, Failure>, by: String, now: Timestamp) {
-        self.scheduler.emit(self.actions.add(&mut self.stores.ledger, uid, namespace, spec, by, now));
+    pub fn act(&mut self, action: ActionInput, now: Timestamp) {
+        self.scheduler.emit(self.actions.add(&mut self.stores.ledger, action, now));
     }
 
     /// Forgets the actions that now have a status, or are gone.

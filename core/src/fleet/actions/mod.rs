@@ -24,11 +24,22 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// An approval waits this much longer for clusters that are still inspecting, and so have yet to name their risks.
 const INSPECTION_PATIENCE: Duration = Duration::from_secs(10);
 
+/// A FleetAction that has no status yet.
+pub struct ActionInput {
+    pub uid: Uid,
+    pub namespace: String,
+    pub spec: Result<ActionSpec, Failure>,
+    pub by: String,
+    /// By the hub's API server's clock.
+    pub made: Timestamp,
+}
+
 struct Request {
     uid: Uid,
     workload: WorkloadKey,
     spec: ActionSpec,
     by: String,
+    made: Timestamp,
     patience_ends: Timestamp,
 }
 
@@ -45,15 +56,8 @@ impl Actions {
     }
 
     /// Gives the verdict at once on an action that cannot be read.
-    pub fn add(
-        &mut self,
-        ledger: &mut LedgerState,
-        uid: Uid,
-        namespace: &str,
-        spec: Result<ActionSpec, Failure>,
-        by: String,
-        now: Timestamp,
-    ) -> Option<Effect> {
+    pub fn add(&mut self, ledger: &mut LedgerState, action: ActionInput, now: Timestamp) -> Option<Effect> {
+        let ActionInput { uid, namespace, spec, by, made } = action;
         if let Some(verdict) = ledger.verdict(&uid).cloned() {
             // Storing the ledger again is the simplest proof that it holds the verdict.
             ledger.record_verdict(uid, verdict);
@@ -64,8 +68,8 @@ impl Actions {
         }
         match spec {
             Ok(spec) => {
-                let workload = WorkloadKey::new(namespace, &spec.workload);
-                self.pending.push(Request { uid, workload, spec, by, patience_ends: now + PATIENCE });
+                let workload = WorkloadKey::new(&namespace, &spec.workload);
+                self.pending.push(Request { uid, workload, spec, by, made, patience_ends: now + PATIENCE });
                 None
             }
             Err(failure) => {
@@ -171,6 +175,10 @@ fn carry_out(
     let workload = survey.workload(id);
     let revision = workload.revision();
     Some(match spec.action {
+        // A removal has the number of the last revision, and other risks than those that were shown.
+        Action::Approve if workload.deleted.is_some_and(|deleted| request.made < deleted) => {
+            Err("it was given before the workload was deleted, and does not cover that".into())
+        }
         Action::Approve => {
             let of_volumes = spec.volumes || spec.stage.is_none() && approvals::stages_that_wait(survey, id).is_empty();
             let is_patient = survey.now() < request.patience_ends + INSPECTION_PATIENCE;

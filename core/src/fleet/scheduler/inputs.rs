@@ -4,6 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
+use jiff::Timestamp;
+
 use super::{Cluster, Life, Scheduler, workload::Departure};
 use crate::{
     fleet::{HubSecret, Stores, WorkloadId, ledger::Record, revisions::Wanted},
@@ -27,7 +29,8 @@ pub struct WorkloadInput {
     pub uid: Uid,
     pub generation: i64,
     pub labels: Labels,
-    pub deleting: bool,
+    /// When it was deleted, by the hub's API server's clock.
+    pub deleted: Option<Timestamp>,
     pub spec: Result<WorkloadSpec, Failure>,
     /// Stands in for the ledger, if that has lost the workload.
     pub status: WorkloadStatus,
@@ -41,7 +44,7 @@ impl Scheduler {
     }
 
     pub fn set_workload(&mut self, stores: &mut Stores, input: WorkloadInput) {
-        let WorkloadInput { key, uid, generation, labels, deleting, spec, status } = input;
+        let WorkloadInput { key, uid, generation, labels, deleted, spec, status } = input;
         let known = self.workloads.by_key().get(&key).copied();
         let id = known.unwrap_or_else(|| self.workloads.add(stores, &key, Record::default()));
         if stores.ledger.record(id).uid != uid {
@@ -57,7 +60,8 @@ impl Scheduler {
                 stores.ledger.restore_pauses(id, &status);
             }
         }
-        state.life = if deleting { Life::Deleting } else { Life::Live };
+        state.life = if deleted.is_some() { Life::Deleting } else { Life::Live };
+        state.deleted = deleted;
         state.generation = generation;
         state.labels = labels;
 

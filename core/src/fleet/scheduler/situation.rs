@@ -61,6 +61,11 @@ impl<'a> Situation<'a> {
             || self.target.selected && self.target.damage().is_some() && !self.is_excused()
     }
 
+    /// Its permit was never granted. It is taken to hold one since its journal was lost while a pod was down or stale.
+    pub fn is_presumed_busy(self) -> bool {
+        self.permit().is_some_and(|permit| permit.reported) && self.target.has_lost_journal()
+    }
+
     fn is_excused(self) -> bool {
         self.workload.record.progress.excused.contains(self.name)
     }
@@ -177,11 +182,12 @@ impl<'a> Situation<'a> {
         let ignored = aftermath == Some(Aftermath::Ignored);
         let excused = self.is_excused();
         let counts = target.selected && !(self.is_paused_alone() || excused || ignored);
-        // A cluster with nothing yet is given an older revision while the rollout is halted. If its refusal could halt
-        // the rollout, it would swing between the two.
-        let votes = counts && self.is_on_newest() && !self.is_newcomer();
+        // A cluster that began with nothing is given an older revision while the rollout is halted. If anything about
+        // the newest could halt the rollout there, it would swing between the two, and no decision would ever end.
+        let falls_back = self.is_newcomer() || self.permit().is_some_and(|permit| permit.fallback);
+        let votes = counts && self.is_on_newest() && !falls_back;
         let refused = match target.obstacle.as_deref() {
-            Some(obstacle) => counts && matches!(obstacle, Obstacle::Refused(_)),
+            Some(obstacle) => counts && !falls_back && matches!(obstacle, Obstacle::Refused(_)),
             None => votes && aftermath == Some(Aftermath::Untouched),
         };
         let inspects_again = self.permit().is_none()
@@ -208,12 +214,17 @@ impl<'a> Situation<'a> {
             lagging: counts && state != TargetState::Ready,
             inspecting: votes && cluster.link.is_some() && target.obstacle.is_none() && unanswered,
             refused: refused && !stored_failure,
-            rolling_back: !excused && !stored_failure && self.is_on_newest() && waits_for(WaitReason::RollingBack),
+            rolling_back: !excused
+                && !stored_failure
+                && !falls_back
+                && self.is_on_newest()
+                && waits_for(WaitReason::RollingBack),
             risky: matches!(why, Why::Risks),
             unaccounted: target.selected
                 && !excused
                 && (target.diverged || target.damage().is_some() || self.awaits_retry()),
             busy: self.is_busy(),
+            presumed: self.is_presumed_busy(),
             working: self.permit().is_some()
                 && target.report.as_ref().is_none_or(|report| matches!(report.hold, None | Some(Hold::Changing))),
             down: self.is_busy() || ours && unwell,

@@ -106,6 +106,8 @@ totals! {
     unaccounted,
     /// Holds a permit, or may.
     busy,
+    /// Is busy only because its journal was lost: it was granted nothing, and must find room before it starts.
+    presumed,
     /// Takes up some of its agent's capacity.
     working,
     /// Counts against `maxUnavailable`.

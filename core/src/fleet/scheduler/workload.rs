@@ -36,6 +36,7 @@ pub type Targets = BTreeMap<ClusterName, Box<Target>>;
 pub struct WorkloadState {
     pub key: WorkloadKey,
     pub life: Life,
+    pub deleted: Option<Timestamp>,
     pub generation: i64,
     pub labels: Labels,
 
@@ -80,6 +81,7 @@ impl WorkloadState {
         Self {
             key,
             life: Life::Gone,
+            deleted: None,
             generation: 0,
             labels,
             rollout: Rollout::default(),
@@ -229,10 +231,10 @@ impl<'a> Workload<'a> {
     }
 
     /// A straggler from an earlier stage keeps to that stage's limit, and fits in beside the stage that is rolling.
-    pub fn has_room(self, stage: usize) -> bool {
+    pub fn has_room(self, stage: usize, busy: impl Fn(Totals) -> usize) -> bool {
         let own = self.concurrency(stage);
         let rolling = if self.frontier > self.rollout.stages.len() { own } else { self.concurrency(self.frontier) };
-        self.totals_of(stage).busy < own && self.totals.busy < own.max(rolling)
+        busy(self.totals_of(stage)) < own && busy(self.totals) < own.max(rolling)
     }
 
     pub fn soak_ends(self) -> Option<Timestamp> {

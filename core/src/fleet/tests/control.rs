@@ -4,7 +4,7 @@ use super::{
     rollouts::{installed, staged},
     world::World,
 };
-use crate::spec::{ActionResult, ActionSpec, Spec};
+use crate::spec::ActionResult;
 
 fn action(name: &str) -> Value {
     json!({"workload": "db", "action": name})
@@ -32,6 +32,18 @@ fn risks_to_volumes_wait_for_an_approval_of_that_revision() {
     world.finish_all();
     world.apply("db", "risky-too", &json!({}));
     assert_eq!((world.begun.len(), world.reason("db").as_str()), (3, "Approval"));
+}
+
+#[test]
+fn an_approval_that_is_read_late_does_not_cover_a_deletion_that_came_after_it() {
+    let mut world = installed(&json!({"deletionPolicy": "Delete"}));
+    world.apply("db", "risky", &json!({"deletionPolicy": "Delete"}));
+    let given = world.now;
+    world.wait(1);
+    world.delete("db");
+    world.act_as("late", &json!({"workload": "db", "action": "Approve", "revision": 2, "volumes": true}), given);
+    world.wait(60);
+    assert!(world.verdicts[0].message.contains("before the workload was deleted"), "{:?}", world.verdicts);
 }
 
 #[test]
@@ -81,7 +93,7 @@ fn a_restart_happens_once_and_only_in_the_chosen_clusters() {
     // The verdict is lost with the ledger, so the next leader is given the action again.
     world.ledger = None;
     world.fail_over();
-    world.fleet.act("action-1".into(), "data", ActionSpec::parse(&restart), "ann".into(), world.now);
+    world.act_as("action-1", &restart, world.now);
     world.settle();
     assert_eq!((world.begun.len(), world.revisions.len()), (1, 2));
     assert_eq!(world.verdicts.iter().map(|it| it.revision).collect::<Vec<_>>(), [Some(2); 2]);

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     fleet::ClusterInput,
     link::{Availability, Goal, Report},
-    outcome::{Outcome, WaitReason},
+    outcome::{Aftermath, FailureReason, Outcome, WaitReason},
 };
 
 /// What the agent of `db` would say, were it waiting for this.
@@ -204,4 +204,33 @@ fn an_agent_learns_nothing_of_a_workload_by_claiming_to_have_it() {
         _ => None,
     });
     assert!(told.is_some_and(|it| it.workload == key("db") && it.goal == Goal::Orphan && it.policy.hooks.is_empty()));
+}
+
+#[test]
+fn a_newcomer_for_which_the_newest_revision_cannot_be_rendered_does_not_keep_the_leader_deciding() {
+    let mut world = World::new(&["a site=x"]);
+    world.apply("db", "v1", &json!({}));
+    world.finish_all();
+    world.apply("db", "v2", &json!({}));
+    world.join("b");
+    let patch = super::world::set("v3-<<cluster.labels.site>>");
+    world.apply("db", "v3", &json!({"overrides": [{"clusters": {}, "patches": [patch]}]}));
+    world.wait(60);
+    assert_eq!(world.status("db").clusters.failed, 1);
+}
+
+#[test]
+fn a_newcomer_that_refuses_the_newest_revision_while_it_installs_an_older_one_halts_nothing() {
+    let mut world = installed(&json!({}));
+    world.apply("db", "bad", &json!({}));
+    world.finish_all();
+    world.join("d");
+    assert_eq!(world.busy(), "d");
+    let outcome = Outcome::Failed(FailureReason::AdmissionDenied.because("no"), Aftermath::Untouched);
+    ["a", "b", "c"].into_iter().for_each(|cluster| world.offline(cluster));
+    world.apply("db", "v4", &json!({}));
+    let report = Report { outcome, ..world.member("db", "d").report("d") };
+    world.fleet.report(&"d".into(), report);
+    world.settle();
+    assert_eq!(world.member("db", "d").wanted().unwrap().0, "v4");
 }

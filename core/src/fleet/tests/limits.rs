@@ -5,6 +5,7 @@ use super::{
     rollouts::{installed, staged},
     world::World,
 };
+use crate::link::Hold;
 
 #[test]
 fn the_degraded_holder_of_a_budgets_only_permit_takes_the_fix() {
@@ -124,4 +125,24 @@ fn a_domain_that_has_had_its_round_goes_on_when_no_other_waits_any_more() {
     assert!(world.status("quick").attention[0].message.contains("its turn"));
     world.act(&json!({"workload": "db", "action": "Pause"}));
     assert_eq!(world.busy(), "aa");
+}
+
+#[test]
+fn a_journal_that_is_lost_at_rest_is_no_way_past_a_limit() {
+    let wide = json!({"rollout": {"maxConcurrentClusters": 3}});
+    let budgets = [json!({"maxConcurrent": 1}), json!({"per": "ballast.dev/cluster", "maxDomains": 1})];
+    for (spec, budget) in [(&json!({}), &json!({})), (&wide, &budgets[0]), (&wide, &budgets[1])] {
+        let mut world = installed(spec);
+        world.budget("all", budget.clone());
+        for cluster in ["b", "c"] {
+            world.member("db", cluster).hold = Some(Hold::JournalLost);
+            world.tell("db", cluster);
+        }
+        world.apply("db", "v2", spec);
+        for _ in 0..3 {
+            let [(_, cluster)] = &world.working()[..] else { panic!("{:?} under {budget}", world.working()) };
+            world.finish("db", cluster);
+        }
+        assert_eq!(world.reason("db"), "Ready");
+    }
 }

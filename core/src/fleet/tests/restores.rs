@@ -88,7 +88,7 @@ fn a_restored_hub_neither_removes_nor_hands_back_what_it_did_not_make() {
         let backup = (world.ledger.clone(), world.revisions.clone(), world.workloads.clone());
         roll_out(&mut world, "v2");
         (world.ledger, world.revisions, world.workloads) = backup;
-        world.workloads.get_mut("db").unwrap().deleting = deleted;
+        world.workloads.get_mut("db").unwrap().deleted = deleted.then_some(world.now);
         world.workloads.get_mut("db").unwrap().spec.as_mut().unwrap().clusters.match_labels.retain(|_, _| !deleted);
         world.take_over();
         world.wait(3600);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     findings::{Findings, Purpose, SetChange, SetFinding},
-    fleet::{ClusterInput, Effect, Fleet, HubSecret, Ledger, Snapshot, WorkloadInput},
+    fleet::{ActionInput, ClusterInput, Effect, Fleet, HubSecret, Ledger, Snapshot, WorkloadInput},
     id::{Attempt, ClusterName, PermitId, Revision, Uid, WorkloadKey},
     link::{Assignment, Availability, Deployed, Goal, Hold, OnUpdateFailure, Report},
     outcome::{Aftermath, FailureReason, Outcome, WaitReason},
@@ -199,7 +199,7 @@ impl World {
             uid: self.workloads.get(name).map_or(name.into(), |it| it.uid.clone()),
             generation: self.workloads.get(name).map_or(1, |it| it.generation + 1),
             labels: BTreeMap::new(),
-            deleting: false,
+            deleted: None,
             spec: WorkloadSpec::read(&key(name), &spec),
             status: WorkloadStatus::default(),
         };
@@ -209,7 +209,7 @@ impl World {
     }
 
     pub fn delete(&mut self, name: &str) {
-        self.workloads.get_mut(name).unwrap().deleting = true;
+        self.workloads.get_mut(name).unwrap().deleted = Some(self.now);
         self.fleet.set_workload(self.workloads[name].clone());
         self.settle();
     }
@@ -241,13 +241,12 @@ impl World {
 
     pub fn act(&mut self, spec: &Value) {
         self.actions += 1;
-        self.fleet.act(
-            format!("action-{}", self.actions).into(),
-            "data",
-            ActionSpec::parse(spec),
-            "ann".into(),
-            self.now,
-        );
+        self.act_as(&format!("action-{}", self.actions), spec, self.now);
+    }
+
+    pub fn act_as(&mut self, uid: &str, spec: &Value, made: Timestamp) {
+        let (uid, spec) = (uid.into(), ActionSpec::parse(spec));
+        self.fleet.act(ActionInput { uid, namespace: "data".into(), spec, by: "ann".into(), made }, self.now);
         self.settle();
     }
 

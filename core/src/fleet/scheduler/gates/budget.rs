@@ -23,6 +23,7 @@ pub struct Domain {
     pub name: String,
     pub targets: usize,
     pub busy: usize,
+    pub presumed: usize,
     pub working: usize,
     pub down: usize,
     /// How many permits it has been granted since it was last idle.
@@ -50,6 +51,8 @@ pub struct Budget {
     pub active: usize,
     /// Those of them that have had their round: as many permits as they have targets.
     pub served: BTreeSet<usize>,
+    /// The domains that have a target which is only presumed busy.
+    pub presuming: BTreeSet<usize>,
 }
 
 impl Budget {
@@ -81,6 +84,15 @@ impl Budget {
 
     pub fn has_spare_domain(&self) -> bool {
         self.spec.max_domains.is_none_or(|most| self.active < most as usize)
+    }
+
+    /// Whether a target that is only presumed busy may start, going by those that are busy for certain.
+    pub fn has_room_for_presumed(&self, place: usize, is_down: bool) -> bool {
+        let (spec, domain) = (&self.spec, &self.domains[place]);
+        let others = self.domains.iter().zip(0..).filter(|(other, at)| *at != place && other.busy > other.presumed);
+        domain.busy - domain.presumed < domain.allows(spec.max_concurrent)
+            && (is_down || domain.down - domain.presumed < domain.allows(spec.max_unavailable))
+            && spec.max_domains.is_none_or(|most| others.count() < most as usize)
     }
 
     pub fn count_grant(&mut self, place: usize) {

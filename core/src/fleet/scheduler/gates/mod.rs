@@ -56,6 +56,13 @@ pub enum Gate {
     Domain(DomainRef),
     SpareDomain(usize),
     Capacity(ClusterName),
+    /// The workload's limit and a budget's, for a target that is only presumed busy. They count no such target, or two
+    /// would wait for each other.
+    RoomForPresumed(WorkloadId, usize),
+    BudgetForPresumed {
+        domain_ref: DomainRef,
+        is_down: bool,
+    },
 }
 
 /// What the gates know of a cluster.
@@ -140,7 +147,11 @@ impl Gates {
             Gate::Preflight(id) => workload(*id).preflight_ends.is_none_or(|end| end <= self.now),
             Gate::Reached(id, stage) => workload(*id).is_reached(*stage),
             Gate::Approved(id, stage) => workload(*id).is_approved(*stage),
-            Gate::Room(id, stage) => workload(*id).has_room(*stage),
+            Gate::Room(id, stage) => workload(*id).has_room(*stage, |totals| totals.busy),
+            Gate::RoomForPresumed(id, stage) => workload(*id).has_room(*stage, |totals| totals.busy - totals.presumed),
+            Gate::BudgetForPresumed { domain_ref, is_down } => {
+                self.budgets[domain_ref.budget].has_room_for_presumed(domain_ref.domain, *is_down)
+            }
             Gate::Readable(budget) => self.budgets[*budget].problem.is_none(),
             Gate::Window(budget) => self.budgets[*budget].open,
             Gate::Concurrent(domain_ref) => {
@@ -246,7 +257,8 @@ impl Gates {
         if old.stored && !new.stored {
             self.queue.wake(Gate::Hub);
         }
-        if (old.selected, old.busy, old.working, old.down) == (new.selected, new.busy, new.working, new.down) {
+        let counted = |it: Totals<bool>| [it.selected, it.busy, it.presumed, it.working, it.down];
+        if counted(old) == counted(new) {
             return;
         }
         let load = self.clusters.get_mut(name).expect("a cluster outlasts its targets");
@@ -260,9 +272,21 @@ impl Gates {
             let was_active = domain.busy > 0;
             exchange(&mut domain.targets, old.selected, new.selected);
             exchange(&mut domain.busy, old.busy, new.busy);
+            exchange(&mut domain.presumed, old.presumed, new.presumed);
             exchange(&mut domain.working, old.working, new.working);
             exchange(&mut domain.down, old.down, new.down);
             exchange(&mut budget.active, was_active, domain.busy > 0);
+            if domain.presumed > 0 {
+                budget.presuming.insert(domain_ref.domain);
+            } else {
+                budget.presuming.remove(&domain_ref.domain);
+            }
+            for &domain in &budget.presuming {
+                for is_down in [false, true] {
+                    self.queue
+                        .wake(Gate::BudgetForPresumed { domain_ref: DomainRef { domain, ..domain_ref }, is_down });
+                }
+            }
             let spec = &budget.spec;
             let limited = [
                 spec.max_concurrent.map(|_| Gate::Concurrent(domain_ref)),
@@ -278,8 +302,14 @@ impl Gates {
 
     pub fn workload_changed(&mut self, workload: Workload) {
         let id = workload.id;
-        let stages = (0..=workload.rollout.stages.len())
-            .flat_map(|stage| [Gate::Reached(id, stage), Gate::Approved(id, stage), Gate::Room(id, stage)]);
+        let stages = (0..=workload.rollout.stages.len()).flat_map(|stage| {
+            [
+                Gate::Reached(id, stage),
+                Gate::Approved(id, stage),
+                Gate::Room(id, stage),
+                Gate::RoomForPresumed(id, stage),
+            ]
+        });
         for gate in stages.chain([Gate::Current(id), Gate::Accounted(id), Gate::Healthy(id), Gate::Preflight(id)]) {
             self.queue.wake(gate);
         }

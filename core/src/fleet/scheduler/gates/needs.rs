@@ -20,16 +20,18 @@ impl Gates {
         let id = workload.id;
         let repair = target.findings().is_some_and(|findings| findings.purpose == Purpose::Repair);
         // With neither ledger nor journal, nothing says that this is the revision that it had begun.
-        let finishing = it
-            .permit()
-            .is_some_and(|it| it.is_for(target.attempt.revision) && !(it.reported && target.has_lost_journal()));
+        let finishing = it.permit().is_some_and(|it| it.is_for(target.attempt.revision)) && !it.is_presumed_busy();
         let rescue = it.permit().is_some() && (target.is_degraded() || workload.is_rollback());
 
         let mut needs = Needs { shared: vec![Gate::Current(id), Gate::Accounted(id)], local: Vec::new() };
         if it.is_on_newest() && !repair && !finishing {
             let staged = workload.life == Life::Live && !it.is_expedited();
+            // Nothing says that a presumed holder needs the revision, so it is not given one that has failed.
+            if !rescue || it.is_presumed_busy() {
+                needs.shared.push(Gate::Healthy(id));
+            }
             if !rescue {
-                needs.shared.extend([Gate::Healthy(id), Gate::Preflight(id)]);
+                needs.shared.push(Gate::Preflight(id));
             }
             if staged && !rescue {
                 needs.shared.push(Gate::Reached(id, target.stage));
@@ -41,6 +43,11 @@ impl Gates {
         // A new permit for a holder replaces the one that it has, and takes no more room.
         if it.permit().is_none() {
             self.add_limits(it, &mut needs);
+        } else if it.is_presumed_busy() {
+            let is_down = target.availability() == Some(Availability::Unavailable);
+            let domain_refs = self.domain_refs(it.name).iter().filter(|it| workload.covered[it.budget]);
+            needs.shared.push(Gate::RoomForPresumed(id, target.stage));
+            needs.local.extend(domain_refs.map(|&domain_ref| Gate::BudgetForPresumed { domain_ref, is_down }));
         }
         needs
     }
