@@ -238,7 +238,14 @@ impl Store {
     ) -> Result<(), Interruption> {
         let mut value = stored.value.clone();
         edit(&mut value);
-        if value == stored.value { Ok(()) } else { self.save(stored, value).await }
+        if value == stored.value {
+            return Ok(());
+        }
+        self.save(stored, value).await.map_err(|interruption| match interruption {
+            // A quota or a policy on the agent's own Secrets says nothing of the revision.
+            Interruption::Fail(refusal) => Interruption::Transient(refusal),
+            other => other,
+        })
     }
 
     async fn create(&self, id: &ObjectId, secret: &Value) -> Result<Value, ApiError> {

@@ -38,6 +38,41 @@ async fn a_rollback_restores_the_configuration_and_restarts_no_untouched_pod() {
 }
 
 #[tokio::test]
+async fn a_pod_that_started_under_configuration_which_was_taken_back_is_restarted() {
+    let case = Case::one("config-exposed").await;
+    let with = |value| {
+        let db = Workload::db().with(stateful_set("other")).replicas(2).spec("/rollout/onUpdateFailure", "Abort");
+        db.using_config(config_map("settings", value))
+    };
+    case.roll_out(&with("1")).await;
+    case.apply(&with("2").edit("StatefulSet", "db", IMAGE, "db:crash")).await;
+    case.reports("CrashLooping").await;
+    let (member, old) = (case.member("a"), case.member("a").get("Pod", "other-0").await);
+    member.delete("Pod", "other-0").await;
+    let is_new = |pod: &Value| pod.uid() != old.uid() && pod.condition("Ready").is_some();
+    case.until("the pod to come back", async || member.find("Pod", "other-0").await.filter(is_new)).await;
+
+    let witness = case.witness().await;
+    case.roll_out(&with("1")).await;
+    witness.timeline().await.assert_stops(&["a/db-1", "a/other-0"]);
+}
+
+#[tokio::test]
+async fn the_pods_and_claims_of_a_set_that_was_deleted_get_all_of_the_next_revision() {
+    let case = Case::one("config-orphans").await;
+    let with = |value| Workload::db().replicas(1).using_config(config_map("settings", value)).spec("/drift", "Report");
+    case.roll_out(&with("1")).await;
+    let member = case.member("a");
+    member.orphan("StatefulSet", "db").await;
+    case.gone(&member, "StatefulSet", "db").await;
+
+    let witness = case.witness().await;
+    case.roll_out(&with("2").sets(SIZE, "2Gi")).await;
+    witness.timeline().await.assert_stops(&["a/db-0"]);
+    assert_eq!(member.get("PersistentVolumeClaim", "data-db-0").await["status"]["capacity"]["storage"], "2Gi");
+}
+
+#[tokio::test]
 async fn a_second_render_with_new_passwords_and_checksums_changes_nothing() {
     let case = Case::one("rerender").await;
     let folder = fleet().await.lab().dir();

@@ -42,7 +42,7 @@ use ballast_core::{
         json::Object,
         kind::Kind,
         labels,
-        view::{Pods, binding},
+        view::binding,
     },
     outcome::Wait,
 };
@@ -152,7 +152,6 @@ struct Inspector<'a> {
     live: &'a HashMap<ObjectId, Value>,
     /// What a rollback could not read, and why.
     unreadable: HashMap<ObjectId, Interruption>,
-    orphans: HashMap<String, Pods>,
     claims: OnceCell<Claims>,
 }
 
@@ -186,8 +185,9 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
     let found = live::found(&bundle, &live, request.journal)?;
     let last_good = request.journal.last_good.as_ref().map(|good| &*good.bundle);
     let (configuration, running) = (&Configuration::of(&bundle, &live), &Configuration::running(&found, last_good));
-    let intent = Intent { workload, bundle: &bundle, configuration, running, rollback };
-    let orphans = if namespace_exists { sets::orphans(namespace, &bundle, &live).await? } else { HashMap::new() };
+    let orphans = &if namespace_exists { sets::orphans(namespace, &bundle, &live).await? } else { HashMap::new() };
+    let journal = request.journal;
+    let intent = Intent { workload, bundle: &bundle, configuration, running, rollback, journal, orphans };
     let is_new = || request.journal.last_good.as_ref().is_none_or(|good| good.digest != bundle.digest());
     let inspector = Inspector {
         agent,
@@ -199,7 +199,6 @@ pub async fn inspect(agent: &Agent, request: Request<'_>) -> Result<Inspection, 
         intent,
         live: &live,
         unreadable,
-        orphans,
         claims: OnceCell::new(),
     };
     let inspection = inspector.inspect(adopting).await?;

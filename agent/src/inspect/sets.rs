@@ -54,7 +54,7 @@ pub(super) async fn orphans(
 impl Inspector<'_> {
     pub(super) fn pods_of(&self, set: &str) -> Pods {
         let mut pods = self.agent.cache.pods(&self.workload.namespace, set);
-        pods.extend(self.orphans.get(set).cloned().unwrap_or_default());
+        pods.extend(self.intent.orphans.get(set).cloned().unwrap_or_default());
         pods
     }
 
@@ -102,8 +102,11 @@ impl Inspector<'_> {
             part.equivalent_revisions = self.equivalent_revisions(live, &next, &pods).await?;
         }
 
+        let good = self.request.journal.last_good.as_ref().filter(|_| live.is_none());
+        let gone = good.and_then(|good| Some(good.bundle.manifest(id)?.value()));
         let evidence = Evidence {
             live,
+            gone: gone.as_ref(),
             next: &next,
             change,
             adopt,
@@ -181,11 +184,9 @@ impl Inspector<'_> {
         }
         let evidence = Evidence { claims: Some(self.claims().await?), ..evidence };
         let mut assessment = assess(&evidence)?;
-        if let Some(live) = live {
-            let cannot_grow = &self.try_growth(live, next, &assessment.finding.growth).await?;
-            if !cannot_grow.is_empty() {
-                assessment = assess(&Evidence { cannot_grow, ..evidence })?;
-            }
+        let cannot_grow = &self.try_growth(live.unwrap_or(next), next, &assessment.finding.growth).await?;
+        if !cannot_grow.is_empty() {
+            assessment = assess(&Evidence { cannot_grow, ..evidence })?;
         }
         if assessment.finding.differs() && !self.intent.rollback {
             self.try_new_claims(next).await?;

@@ -74,6 +74,7 @@ pub struct Run {
     /// What the namespace's pods refer to, and when that was read.
     mounted: Option<(Instant, HashSet<ObjectId>)>,
     settling: Option<settle::Settling>,
+    has_checked_claims: bool,
     checks: hooks::Checks,
     /// The pods that were stopped, by name, each with a span that lasts until its replacement is Ready.
     stopped: HashMap<String, (Uid, Span)>,
@@ -120,6 +121,7 @@ impl Run {
             prefetched: HashMap::new(),
             mounted: None,
             settling: None,
+            has_checked_claims: false,
             checks: hooks::Checks::default(),
             stopped: HashMap::new(),
             span,

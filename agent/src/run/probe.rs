@@ -3,6 +3,7 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
+use ballast_client::request::DEADLINE;
 use ballast_core::{
     link::{Check, Probe},
     member::{
@@ -83,7 +84,9 @@ impl Subject {
     async fn exec(&self, container: &str, command: &[String]) -> Result<()> {
         let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(self.api.client.clone(), &self.namespace);
         let params = AttachParams::default().container(container).stderr(false);
-        let mut process = match pods.exec(&self.pod.name, command, &params).await {
+        // The command may take as long as its check allows. A connection that never opens must not use that up.
+        let opening = time::timeout(DEADLINE, pods.exec(&self.pod.name, command, &params));
+        let mut process = match opening.await.context("the API server did not answer")? {
             Err(kube::Error::Api(status)) => bail!("{}", status.message),
             started => started?,
         };

@@ -1,19 +1,22 @@
 //! The steps that only wait: for an object to roll its own pods, and for every pod to stay Ready.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use ballast_core::{
     id::{Digest, ObjectId},
     member::{
+        configuration::Configuration,
+        exposure,
         health::{self, after},
         interruption::Interruption,
         kind::Kind,
-        roll,
+        labels, roll,
         view::SetWithPods,
     },
     outcome::WaitReason,
 };
 use jiff::Timestamp;
+use serde_json::json;
 
 use super::Executor;
 
@@ -42,8 +45,13 @@ impl Executor<'_> {
     pub(super) async fn settle(&mut self, lane: usize) -> Result<(), Interruption> {
         let names: Vec<String> = self.run.inspection.findings.sets.iter().map(|set| set.name.clone()).collect();
         let sets = self.observe(&names).await?;
-        let settle = self.change.policy.settle;
-        let until = after(self.steady_since(&sets)?, settle);
+        self.outdate_exposed_pods(&sets).await?;
+        let (settle, steady_since) = (self.change.policy.settle, self.steady_since(&sets)?);
+        if !self.run.has_checked_claims {
+            self.check_late_claims().await?;
+            self.run.has_checked_claims = true;
+        }
+        let until = after(steady_since, settle);
         if self.now < until {
             return Err(WaitReason::Settling.because(format!("every pod must stay Ready for {settle:?}")).until(until));
         }
@@ -61,6 +69,27 @@ impl Executor<'_> {
         }
         self.run.settling = None;
         Ok(())
+    }
+
+    /// A pod that may have read the configuration of an unsettled change is made stale, and so is replaced.
+    async fn outdate_exposed_pods(&self, sets: &[SetWithPods]) -> Result<(), Interruption> {
+        let exposure = &self.journal.value.exposure;
+        if exposure.is_empty() {
+            return Ok(());
+        }
+        let (end, mut result) = (Configuration::of(&self.run.inspection.bundle, &HashMap::new()), Ok(()));
+        for running in sets.iter().filter(|running| running.set.observed && !running.set.manual) {
+            if !exposure.concerns(&self.body(&running.set.id())?, &end) {
+                continue;
+            }
+            let found = running.members().filter(|pod| self.change.before.contains(&pod.uid));
+            for pod in found.filter(|pod| !running.set.is_stale(pod) && !exposure.spares(pod)) {
+                self.namespace().label(&pod.name, &pod.uid, json!({labels::POD_REVISION: exposure::REVISION})).await?;
+                let wait = WaitReason::Progressing.because("it may have read configuration that was taken back");
+                result = Err(wait.on(pod.id()).until_change());
+            }
+        }
+        result
     }
 
     fn steady_since(&mut self, sets: &[SetWithPods]) -> Result<Timestamp, Interruption> {

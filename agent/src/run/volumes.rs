@@ -11,7 +11,7 @@ use ballast_core::{
         growth::{Mount, Progress, progress},
         interruption::Interruption,
         json::Object,
-        typed::Claim,
+        typed::{Claim, StatefulSet},
         view::{Set, binding},
     },
     outcome::{FailureReason, WaitReason},
@@ -25,13 +25,25 @@ impl Executor<'_> {
     /// Kubernetes may have made a claim from the old template since the inspection. Once the template has changed,
     /// nothing would show that the claim is to grow.
     pub(super) async fn check_grown(&self, live: &Value, next: &Value) -> Result<(), Interruption> {
-        let set = &Set::of(live);
-        let growing = || claims::growing(live, next);
-        let names: Vec<String> = growing()
-            .flat_map(|template| set.ordinals.clone().map(move |ordinal| set.claim(template.name(), ordinal)))
-            .collect();
-        let claims = self.namespace().claims(names).await?;
-        let mut growth = claims::growth(growing(), &set.name, set.ordinals.clone(), &claims).into_iter();
+        self.check_requested(&Set::of(live), claims::growing(live, next).collect()).await
+    }
+
+    /// A claim cannot grow until it is bound, and one may have been made from the old template at the last moment.
+    /// With every pod Ready, all are there to be seen.
+    pub(super) async fn check_late_claims(&self) -> Result<(), Interruption> {
+        let sets = self.run.inspection.findings.sets.iter().filter(|_| !self.change.is_rolling_back());
+        for set in sets.filter(|set| claims::may_lag(set)) {
+            let body = self.body(&ObjectId::stateful_set(&set.name))?;
+            self.check_requested(&Set::of(&body), StatefulSet(&body).claim_templates().collect()).await?;
+        }
+        Ok(())
+    }
+
+    /// Conflicts if a claim of these templates has yet to ask for its size.
+    async fn check_requested(&self, set: &Set, templates: Vec<Claim<'_>>) -> Result<(), Interruption> {
+        let names = templates.iter().flat_map(|it| set.ordinals.clone().map(|ordinal| set.claim(it.name(), ordinal)));
+        let claims = self.namespace().claims(names.collect()).await?;
+        let mut growth = claims::growth(templates, &set.name, set.ordinals.clone(), &claims).into_iter();
         match growth.find(|it| it.size.parse().is_ok_and(|size| Claim(&claims[&it.claim]).requested_size() < size)) {
             Some(missed) => Err(Interruption::Conflict(ObjectId::core("PersistentVolumeClaim", &missed.claim))),
             None => Ok(()),

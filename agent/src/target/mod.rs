@@ -208,7 +208,9 @@ impl Target {
 
     fn start(&self, sets: impl Iterator<Item = impl AsRef<str>>) -> Start {
         let pods = sets.flat_map(|set| self.agent.cache.pods(&self.workload.namespace, set.as_ref()).into_values());
-        Start { now: Timestamp::now(), pods: pods.map(|pod| pod.uid.clone()).collect() }
+        let pods: Vec<_> = pods.collect();
+        let ready = pods.iter().filter(|pod| pod.ready).map(|pod| (pod.uid.clone(), pod.since)).collect();
+        Start { now: Timestamp::now(), pods: pods.iter().map(|pod| pod.uid.clone()).collect(), ready }
     }
 
     fn publish(&self) {

@@ -125,6 +125,7 @@ impl Target {
         let (began, mut next) = (start.now, self.journal.value.clone());
         next.last_good_lost |= self.journal_lost;
         next.begin(assignment, inspection.bundle.clone(), &inspection.findings, &inspection.found, start);
+        next.note_configuration(inspection.bodies.values());
         next.approve(inspection.at_risk.clone());
         if let Err(interruption) = self.agent.store.save(&mut self.journal, next).await {
             preflight.due = self.inspecting.after(&interruption);

@@ -26,10 +26,10 @@ pub fn plan(findings: &Findings, policy: &Policy) -> Plan {
     prepare.extend(findings.jobs.iter().filter(|job| job.early).map(|job| Step::StartJob { name: job.name.clone() }));
     prepare.extend(removals.early);
     // New sets start together, since their pods may need each other to become Ready.
-    prepare.extend(findings.sets.iter().filter(|set| set.change == SetChange::Create).flat_map(write_set));
+    prepare.extend(findings.sets.iter().filter(|set| set.change == SetChange::Create).filter_map(write_set));
 
     let mut phases = vec![alone(prepare)];
-    if findings.purpose != Purpose::Install {
+    if findings.purpose != Purpose::Install || findings.sets.iter().any(|set| !set.growth.is_empty()) {
         let mut rolling = shard_phases(findings, policy, rollback);
         let first = rolling.iter().position(|phase| phase.lanes.iter().any(|lane| !lane.steps.is_empty()));
         let beside = removals.beside_pods.into_iter().map(|step| Lane { shard: Vec::new(), steps: vec![step] });
@@ -128,12 +128,10 @@ fn lane(mut sets: Vec<&SetFinding>, rollback: bool) -> Lane {
     }
     // No Ready pod stops while another is down, so the sets that are down must get their fix first.
     sets.sort_by_key(|set| !set.unready);
-    let exists = |set: &SetFinding| set.change != SetChange::Create;
-    let mut steps: Vec<Step> =
-        sets.iter().filter(|set| set.unready && exists(set)).flat_map(|set| write_set(set)).collect();
+    let mut steps: Vec<Step> = sets.iter().filter(|set| set.unready).flat_map(|set| change_set(set)).collect();
     for set in &sets {
-        if !set.unready && exists(set) {
-            steps.extend(write_set(set));
+        if !set.unready {
+            steps.extend(change_set(set));
         }
         let replace = Step::ReplacePods { set: set.name.clone() };
         if set.replicas != set.live_replicas {
@@ -151,18 +149,22 @@ fn lane(mut sets: Vec<&SetFinding>, rollback: bool) -> Lane {
     Lane { shard: sets.iter().map(|set| set.name.clone()).collect(), steps }
 }
 
-fn write_set(set: &SetFinding) -> impl Iterator<Item = Step> {
-    // Claims grow before the template does, so a template that has changed proves that they have.
+/// Claims grow before the template does, so a template that has changed proves that they have. A new set has been
+/// made by now.
+fn change_set(set: &SetFinding) -> impl Iterator<Item = Step> {
     let grow =
         (!set.growth.is_empty()).then(|| Step::GrowVolumes { set: set.name.clone(), claims: set.growth.clone() });
-    let write = match (&set.change, set.live.clone()) {
+    grow.into_iter().chain(write_set(set).filter(|_| set.change != SetChange::Create))
+}
+
+fn write_set(set: &SetFinding) -> Option<Step> {
+    match (&set.change, set.live.clone()) {
         (SetChange::None, _) => None,
         (SetChange::Recreate(_), Some(live)) => Some(Step::Recreate { set: set.name.clone(), live }),
         (SetChange::Create | SetChange::Update | SetChange::Recreate(_), live) => {
             Some(Step::Apply { object: ObjectId::stateful_set(&set.name), live })
         }
-    };
-    grow.into_iter().chain(write)
+    }
 }
 
 /// What becomes of dropped objects, by when.

@@ -2,7 +2,7 @@
 //! agent inspects again, and plans what is left.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, OnceLock},
 };
 
@@ -10,11 +10,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    bundle::Bundle,
+    bundle::{Bundle, Manifest},
     findings::{Findings, Purpose},
     id::{Attempt, Digest, ObjectId, PermitId, Uid, WorkloadKey},
     link::{Assignment, DeletionPolicy, Deployed, Goal, Hold, OnCreateFailure, OnUpdateFailure, Policy},
-    member::{approval::Approval, health::HealthContext, recreate::Recreation},
+    member::{
+        approval::Approval, configuration::Configuration, exposure::Exposure, health::HealthContext, json::Object,
+        labels, recreate::Recreation,
+    },
     outcome::{Aftermath, Failure, FailureReason, Wait, WaitReason},
     selector::Labels,
 };
@@ -29,6 +32,11 @@ pub struct Journal {
     pub inventory: BTreeSet<ObjectId>,
     /// The replicas that each set last had, for one that is deleted and whose manifest leaves them out.
     pub sizes: BTreeMap<String, u32>,
+    /// Each set's record of the configuration that its pods have read, for one that is deleted and leaves them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub configuration_seen: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Exposure::is_empty")]
+    pub exposure: Exposure,
     pub last_good: Option<Settled>,
     /// Under way, or failed.
     pub change: Option<Change>,
@@ -115,6 +123,8 @@ pub struct Drain {
 pub struct Start {
     pub now: Timestamp,
     pub pods: BTreeSet<Uid>,
+    /// Those of them that are Ready, and since when.
+    pub ready: BTreeMap<Uid, Timestamp>,
 }
 
 impl Settled {
@@ -159,6 +169,8 @@ impl Journal {
             permit: None,
             inventory: BTreeSet::new(),
             sizes: BTreeMap::new(),
+            configuration_seen: BTreeMap::new(),
+            exposure: Exposure::default(),
             last_good: None,
             change: None,
             recreations: BTreeMap::new(),
@@ -249,6 +261,8 @@ impl Journal {
     ) {
         let recovering =
             self.hold().is_some() || self.last_good_lost || (self.change.is_some() && self.last_good.is_none());
+        let running = Configuration::running(found, self.last_good.as_ref().map(|good| &*good.bundle));
+        self.exposure.widen(&running, &Configuration::of(&bundle, &HashMap::new()), start.ready);
         if self.is_blank() && findings.sets.iter().any(|set| set.live.is_some()) {
             // With the new revision's content digest, no Job takes an adoption for an upgrade.
             let content = if findings.jobs.is_empty() { bundle.content_digest() } else { Digest::default() };
@@ -293,6 +307,15 @@ impl Journal {
 
     pub fn note_sizes(&mut self, findings: &Findings) {
         self.sizes.extend(findings.sets.iter().map(|set| (set.name.clone(), set.replicas)));
+    }
+
+    /// `objects` are those that the change will apply.
+    pub fn note_configuration<'a>(&mut self, objects: impl IntoIterator<Item = &'a Manifest>) {
+        for set in objects.into_iter().filter(|object| object.id().is_stateful_set()) {
+            if let Some(seen) = set.value().annotation(labels::CONFIG_SEEN) {
+                self.configuration_seen.insert(set.id().name.clone(), seen.into());
+            }
+        }
     }
 
     /// Records what was approved for the change that has just begun.
@@ -395,6 +418,7 @@ impl Journal {
     /// Records that the plan, forwards or back, has run to its end.
     pub fn finish(&mut self) {
         let Some(mut change) = self.change.take() else { return };
+        self.exposure = Exposure::default();
         match change.state {
             State::Forward if change.purpose == Purpose::Removal => {
                 *self = Self { permit: self.permit, ..Self::new(self.workload.clone()) }
@@ -417,6 +441,7 @@ impl Journal {
     pub fn settle(&mut self, attempt: Attempt, bundle: Arc<Bundle>) {
         self.inventory = objects(&bundle).collect();
         self.sizes.retain(|name, _| self.inventory.contains(&ObjectId::stateful_set(name)));
+        self.configuration_seen.retain(|name, _| self.inventory.contains(&ObjectId::stateful_set(name)));
         self.last_good = Some(Settled { exact: self.is_exact(), ..Settled::new(attempt, bundle) });
         self.last_good_lost = false;
         self.change = None;

@@ -2,6 +2,7 @@
 
 pub mod approval;
 pub mod cursor;
+pub mod exposure;
 pub mod interruption;
 pub mod journal;
 pub mod overdue;

@@ -25,6 +25,8 @@ use crate::{
 #[derive(Debug)]
 pub struct Evidence<'a> {
     pub live: Option<&'a Value>,
+    /// The last good revision's manifest of a set that is not live. Its claims outlast it, and its pods may.
+    pub gone: Option<&'a Value>,
     /// The set as the API server would store it.
     pub next: &'a Value,
     pub change: SetChange,
@@ -97,17 +99,20 @@ pub fn assess(evidence: &Evidence) -> Result<Assessment, Failure> {
     let restarting = || pods.range(first..first + wanted).filter(|(_, pod)| !same_template || future.is_stale(pod));
     finding.restarts = restarting().count() as u32;
 
-    let mut blocker = None;
-    if let (Some(live), Some(old)) = (live, old) {
-        if old.ordinals.start != first {
+    if let Some(before) = live.or(evidence.gone) {
+        if StatefulSet(before).first_ordinal() != first {
             let message = "Kubernetes would replace every pod at once, each on a new and empty claim";
             return Err(FailureReason::UnsafeChange.because(message).on(new.id()).at("spec.ordinals.start"));
         }
+        finding.abandoned_claims = claims::abandoned(before, next);
+    }
+    // A new set may find claims too. They catch up with it.
+    if let Some(claims) = claims.filter(|_| !evidence.rollback) {
+        finding.growth = growth(evidence, live.unwrap_or(next), claims, had);
+    }
+    let mut blocker = None;
+    if let (Some(live), Some(old)) = (live, old) {
         finding.gained_labels = gained_labels(evidence, live, &new.selector)?;
-        if let Some(claims) = claims.filter(|_| !evidence.rollback) {
-            finding.growth = growth(evidence, live, claims, had);
-        }
-        finding.abandoned_claims = claims::abandoned(live, next);
         let running = SetWithPods { set: old.into(), pods: pods.clone() };
         finding.unready = !running.is_available();
         if matches!(finding.change, SetChange::Recreate(_)) {

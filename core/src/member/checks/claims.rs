@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use serde_json::Value;
 
 use crate::{
-    findings::Growth,
+    findings::{Growth, SetChange, SetFinding},
     member::{
         journal::Journal,
         json::Object,
@@ -136,6 +136,12 @@ pub fn growth<'a>(
         }));
     }
     growth
+}
+
+/// Whether the set may have had a claim that was not yet bound, or not yet made, when it was inspected.
+pub fn may_lag(set: &SetFinding) -> bool {
+    let found_pods = set.change == SetChange::Create && set.restarts > 0;
+    set.unready || found_pods || !set.growth.is_empty() || matches!(set.change, SetChange::Recreate(_))
 }
 
 /// The template of this name as the live set has it.

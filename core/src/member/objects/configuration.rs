@@ -44,8 +44,20 @@ impl Configuration {
         Self([found].into_iter().chain(last_good).flat_map(|bundle| Self::of(bundle, &HashMap::new()).0).collect())
     }
 
-    pub fn stamp(&self, object: &mut Value, live: Option<&Value>, running: &Self, restart: Option<&str>) {
-        let recorded = live.and_then(|live| serde_json::from_str(live.annotation(labels::CONFIG_SEEN)?).ok());
+    /// By the object's `Kind/name`.
+    pub fn digest(&self, name: &str) -> Option<Digest> {
+        self.0.get(name).copied()
+    }
+
+    /// The objects that both have and that differ, with their digests here.
+    pub fn changes_from(&self, earlier: &Self) -> impl Iterator<Item = (&str, Digest)> {
+        let changed = self.0.iter().filter(|(name, now)| earlier.digest(name).is_some_and(|then| then != **now));
+        changed.map(|(name, now)| (name.as_str(), *now))
+    }
+
+    /// `recorded` is what the last stamp left in [`labels::CONFIG_SEEN`], and `running` is None if there are no pods.
+    pub fn stamp(&self, object: &mut Value, recorded: Option<&str>, running: Option<&Self>, restart: Option<&str>) {
+        let recorded = recorded.and_then(|json| serde_json::from_str(json).ok());
         let mut seen: BTreeMap<String, [Digest; 2]> = recorded.unwrap_or_default();
         let used: Vec<String> =
             needs::uses(object).keys().map(ObjectId::to_string).chain([RESTART_REQUEST.into()]).collect();
@@ -54,7 +66,7 @@ impl Configuration {
         for name in &used {
             let request = (name == RESTART_REQUEST).then(|| Digest::of_json(&restart));
             let Some(now) = request.or_else(|| self.0.get(name).copied()) else { continue };
-            let first = live.and(running.0.get(name)).copied().unwrap_or(now);
+            let first = running.and_then(|running| running.0.get(name)).copied().unwrap_or(now);
             seen.entry(name.clone()).or_insert([first, now])[1] = now;
         }
 

@@ -1,5 +1,7 @@
 //! From a manifest to the object that is applied.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -7,11 +9,12 @@ use crate::{
     id::{ObjectId, WorkloadKey},
     member::{
         configuration::Configuration,
+        journal::Journal,
         json::{Object, child},
         kind::Kind,
         labels, pod_security, repeats, strategy,
         typed::{Claim, PodOwner, StatefulSet},
-        view::own_strategy,
+        view::{Pods, own_strategy},
     },
 };
 
@@ -22,6 +25,9 @@ pub struct Intent<'a> {
     pub configuration: &'a Configuration,
     pub running: &'a Configuration,
     pub rollback: bool,
+    pub journal: &'a Journal,
+    /// By set: the pods that one which is gone has left behind.
+    pub orphans: &'a HashMap<String, Pods>,
 }
 
 pub fn desired(manifest: &Manifest, live: Option<&Value>, intent: Intent) -> Value {
@@ -61,7 +67,12 @@ fn prepare_replicas(object: &mut Value, live: Option<&Value>, intent: Intent) {
     if let Some(live) = live.filter(|_| !PodOwner(object).names_replicas()) {
         object.put("/spec/replicas", PodOwner(live).replicas());
     }
-    intent.configuration.stamp(object, live, intent.running, intent.bundle.restart.as_deref());
+    // The pods of a set that is gone have read what they have read, and only the journal still knows what.
+    let has_orphans = object["kind"] == "StatefulSet" && intent.orphans.contains_key(object.name());
+    let remembered = intent.journal.configuration_seen.get(object.name()).filter(|_| has_orphans);
+    let recorded = live.and_then(|live| live.annotation(labels::CONFIG_SEEN)).or(remembered.map(String::as_str));
+    let running = (live.is_some() || has_orphans).then_some(intent.running);
+    intent.configuration.stamp(object, recorded, running, intent.bundle.restart.as_deref());
     name_account(object, live);
 }
 

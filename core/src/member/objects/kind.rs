@@ -60,14 +60,9 @@ impl Kind {
         }
     }
 
-    /// Goes by the object's `kind` alone, so a custom kind that has one of these names counts too.
     pub fn named_in(object: &Value) -> Self {
-        match object["kind"].as_str() {
-            Some("StatefulSet") => Self::StatefulSet,
-            Some("Deployment") => Self::Deployment,
-            Some("Job") => Self::Job,
-            _ => Self::Plain,
-        }
+        let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+        Self::of(&ObjectId::new(api_version, kind, ""))
     }
 
     /// The bundle's manifests of this kind.

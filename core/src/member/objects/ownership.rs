@@ -334,9 +334,15 @@ mod tests {
     }
 
     #[test]
+    fn adopting_a_custom_kind_that_is_called_statefulset_leaves_its_spec_alone() {
+        let live = json!({"apiVersion": "apps.kruise.io/v1beta1", "kind": "StatefulSet"});
+        assert!(adoption(&live, &WorkloadKey::new("data", "db"))["spec"].is_null());
+    }
+
+    #[test]
     fn a_set_whose_own_strategy_is_invalid_can_still_be_handed_back() {
         for (kind, given_back) in [("RollingUpdate", true), ("Ondelete", false)] {
-            let mut set = json!({"kind": "StatefulSet"});
+            let mut set = json!({"apiVersion": "apps/v1", "kind": "StatefulSet"});
             set.annotate(labels::STRATEGY, json!({"type": kind}).to_string());
             assert_eq!(release(&set, &WorkloadKey::new("data", "db"), false)["spec"].is_object(), given_back);
         }

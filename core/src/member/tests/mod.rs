@@ -271,7 +271,8 @@ fn assignment(findings: &Findings, serial: u64) -> Assignment {
 #[test]
 fn a_permit_is_held_until_the_change_settles_or_its_rollback_does() {
     let findings = Findings { sets: vec![updated("db")], ..Findings::default() };
-    let (offer, start) = (assignment(&findings, 1), Start { now: START, pods: BTreeSet::new() });
+    let (offer, start) =
+        (assignment(&findings, 1), Start { now: START, pods: BTreeSet::new(), ready: Default::default() });
     let mut journal = Journal::new(offer.workload.clone());
     journal.begin(&offer, Arc::default(), &findings, &Bundle::default(), start.clone());
     assert_eq!(journal.hold(), Some(Hold::Changing));
@@ -370,6 +371,7 @@ fn a_set_starts_a_pod_for_each_gap_among_those_that_it_finds() {
 fn creating<'a>(next: &'a Value, pods: &'a Pods) -> Evidence<'a> {
     Evidence {
         live: None,
+        gone: None,
         next,
         change: SetChange::Create,
         adopt: false,

@@ -93,3 +93,22 @@ fn a_volume_is_not_added_above_a_broken_pod_because_a_lower_one_is_down_for_a_mo
     assert!(is_blocked(false));
     assert!(!is_blocked(true), "where the last change has broken every pod, any revision may mend them");
 }
+
+#[test]
+fn a_set_that_is_gone_is_judged_by_what_it_was_and_by_the_claims_that_it_left() {
+    let set = |template: &str, size: &str| {
+        let template = json!({"metadata": {"name": template}, "spec": {"resources": {"requests": {"storage": size}}}});
+        json!({"metadata": {"name": "db"}, "spec": {"volumeClaimTemplates": [template]}})
+    };
+    let (gone, pods) = (set("data", "1Gi"), Pods::new());
+    let claims = Claims::from([("data-db-0".into(), growing("1Gi", "1Gi", "", ""))]);
+    let finding = |next: &Value| {
+        assess(&Evidence { gone: Some(&gone), claims: Some(&claims), ..creating(next, &pods) }).unwrap().finding
+    };
+    assert_eq!(finding(&set("renamed", "1Gi")).abandoned_claims, ["data-db-0"]);
+
+    let findings =
+        Findings { purpose: Purpose::Install, sets: vec![finding(&set("data", "2Gi"))], ..Findings::default() };
+    let steps: Vec<_> = plan(&findings, &Policy::default()).steps().map(Step::name).collect();
+    assert_eq!(steps, ["apply", "grow volumes", "settle"]);
+}
