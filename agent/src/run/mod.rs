@@ -74,7 +74,8 @@ pub struct Run {
     /// What the namespace's pods refer to, and when that was read.
     mounted: Option<(Instant, HashSet<ObjectId>)>,
     settling: Option<settle::Settling>,
-    has_checked_claims: bool,
+    /// What shows only once every pod is Ready has been looked for.
+    has_reviewed: bool,
     checks: hooks::Checks,
     /// The pods that were stopped, by name, each with a span that lasts until its replacement is Ready.
     stopped: HashMap<String, (Uid, Span)>,
@@ -121,7 +122,7 @@ impl Run {
             prefetched: HashMap::new(),
             mounted: None,
             settling: None,
-            has_checked_claims: false,
+            has_reviewed: false,
             checks: hooks::Checks::default(),
             stopped: HashMap::new(),
             span,

@@ -9,7 +9,7 @@ use ballast_core::{
         labels,
         ownership::{self, fill},
         recreate::{Move, Recreation, judge_blocker},
-        view::{Set, SetWithPods},
+        view::{Set, SetWithPods, binding},
     },
     outcome::FailureReason,
 };
@@ -84,6 +84,11 @@ async fn drive(
         let live = namespace.get(&id).await?;
         if live.as_ref().is_some_and(|live| recreation.shows_old_status(live)) {
             return Err(recreation.adopting());
+        }
+        // Someone else has taken the name meanwhile, which the next inspection reports.
+        let successor = live.as_ref().filter(|live| binding(live).uid != recreation.old.uid);
+        if successor.is_some_and(|set| ownership::owner(set).as_ref() != Some(&workload)) {
+            return agent.store.edit(journal, forget).await.map(|()| None);
         }
         let set = live.as_ref().map(Set::of);
         match (recreation.next(set.as_ref(), &agent.cache.pods(&workload.namespace, name))?, set) {

@@ -45,11 +45,11 @@ impl Executor<'_> {
     pub(super) async fn settle(&mut self, lane: usize) -> Result<(), Interruption> {
         let names: Vec<String> = self.run.inspection.findings.sets.iter().map(|set| set.name.clone()).collect();
         let sets = self.observe(&names).await?;
-        self.outdate_exposed_pods(&sets).await?;
         let (settle, steady_since) = (self.change.policy.settle, self.steady_since(&sets)?);
-        if !self.run.has_checked_claims {
+        if !self.run.has_reviewed {
+            self.outdate_exposed_pods(&sets).await?;
             self.check_late_claims().await?;
-            self.run.has_checked_claims = true;
+            self.run.has_reviewed = true;
         }
         let until = after(steady_since, settle);
         if self.now < until {
@@ -78,7 +78,7 @@ impl Executor<'_> {
             return Ok(());
         }
         let (end, mut result) = (Configuration::of(&self.run.inspection.bundle, &HashMap::new()), Ok(()));
-        for running in sets.iter().filter(|running| running.set.observed && !running.set.manual) {
+        for running in sets.iter().filter(|running| !running.set.manual) {
             if !exposure.concerns(&self.body(&running.set.id())?, &end) {
                 continue;
             }

@@ -14,12 +14,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::{
     chance::one_in,
     daemons::Daemon,
-    design::Design,
+    design::{Design, SETS},
     faults::Faults,
     referee::promise,
     story::POD_TIMEOUT,
     user::User,
-    world::{Actor, HUB, NAMES, NAMESPACES, SYSTEM, world},
+    world::{Actor, MEMBER_WRITES, NAMES, NAMESPACES, world},
 };
 
 /// Longer than `settle`, a soak or a dead link's keep-alive.
@@ -121,13 +121,18 @@ fn mend(user: &mut User) -> bool {
     true
 }
 
-/// A disruption budget that was handed back, or that a lost journal knew, is in the way of one with another name.
+/// A disruption budget is in the way of one with another name, if it was handed back, or is to be with a dropped set,
+/// or if only a lost journal knew it.
 fn remove_old_budgets(user: &User, says: &Attention) -> bool {
     let world = &mut *world();
     let site = world.referee.sites_of(user.workload).find(|site| NAMES[site.place] == says.cluster);
     let Some(site) = site.filter(|_| says.object.starts_with("PodDisruptionBudget/")) else { return false };
-    let budgets = world.cluster(site.place).list(Kind::PodDisruptionBudget, site.namespace());
-    let old: Vec<_> = budgets.map(|(key, _)| key.clone()).filter(|key| !site.has_in_inventory(&key.name)).collect();
+    let (cluster, intent) = (world.cluster(site.place), &world.referee.intents[user.workload]);
+    let leaves_a_set = !intent.may_delete && site.has_in_inventory(SETS[1]) && intent.wanted().sets == 1;
+    let is_wanted = |name: &str| intent.wanted().budget.is_some_and(|budget| name.ends_with(budget));
+    let is_old = |name: &str| !is_wanted(name) && (leaves_a_set || !site.has_in_inventory(name));
+    let budgets = cluster.list(Kind::PodDisruptionBudget, site.namespace()).map(|(key, _)| key.clone());
+    let old: Vec<_> = budgets.filter(|key| is_old(&key.name)).collect();
     world.write(site.place, Actor::User, |cluster| old.iter().for_each(|key| cluster.erase(key)));
     !old.is_empty()
 }
@@ -176,17 +181,11 @@ pub async fn rest(users: &[User], faults: &Faults) {
     sleep(2 * LULL).await;
     promise!(QuietAtRest, world().last_write == last_write, "a fleet at rest was written to");
     if one_in(4) {
-        let before = members_objects();
+        let before = world().tally.get(MEMBER_WRITES).copied();
         faults.controllers.iter().chain(faults.agents.iter().map(|(agent, _)| agent)).for_each(Daemon::kill);
         until_silent(LULL).await;
-        promise!(QuietAtRest, members_objects() == before, "restarting Ballast wrote to a member");
+        let is_untouched = world().tally.get(MEMBER_WRITES).copied() == before;
+        promise!(QuietAtRest, is_untouched, "restarting Ballast wrote to a member");
         promise!(AnyProcessMayDie, users.iter().all(is_done), "restarting Ballast left a workload not Ready");
     }
-}
-
-/// The version of each, but for the identity in which an agent stores a new leader's epoch.
-fn members_objects() -> Vec<Value> {
-    let (world, identity) = (world(), Kind::Secret.key(SYSTEM, "ballast-agent-identity"));
-    let objects = world.servers[HUB + 1..].iter().flat_map(|server| server.cluster.objects());
-    objects.filter(|(key, _)| **key != identity).map(|(_, it)| it["metadata"]["resourceVersion"].clone()).collect()
 }

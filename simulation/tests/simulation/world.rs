@@ -26,6 +26,7 @@ pub const NAMES: [&str; 4] = ["hub", "a", "b", "c"];
 pub const NAMESPACES: [&str; 2] = ["w0", "w1"];
 /// Where both daemons keep their own objects.
 pub const SYSTEM: &str = "ballast-system";
+pub const MEMBER_WRITES: &str = "writes to members";
 
 #[derive(Default)]
 pub struct World {
@@ -33,7 +34,7 @@ pub struct World {
     pub referee: Referee,
     /// How often faults strike, from 0 for never to 3.
     pub storm: usize,
-    /// When anything but a Lease was last written, other than by Kubernetes itself.
+    /// When Ballast or a user last wrote anything but a Lease.
     pub last_write: Option<Instant>,
     /// How often each thing of note has happened.
     pub tally: Tally,
@@ -100,8 +101,12 @@ impl World {
         server.cluster.now = Timestamp::now() + server.skew;
         let result = write(&mut server.cluster);
         for event in server.cluster.take_events() {
+            // An agent stores each new leader's epoch with its identity.
+            if actor == Actor::Ballast && place != HUB && event.key.name != "ballast-agent-identity" {
+                *self.tally.entry(MEMBER_WRITES).or_default() += 1;
+            }
             if event.key.kind != Kind::Lease {
-                if actor != Actor::Kubernetes {
+                if matches!(actor, Actor::Ballast | Actor::User) {
                     self.last_write = Some(Instant::now());
                 }
                 server.changed.notify_one();

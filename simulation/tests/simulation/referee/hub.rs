@@ -47,6 +47,8 @@ impl Referee {
         let design = intent.identify(&snapshot.content.manifests).expect("a revision has what a user wrote");
         let owner = stored["metadata"]["ownerReferences"][0]["uid"].as_str().unwrap();
         intent.revisions.insert((owner.into(), snapshot.number.0), (design, Instant::now()));
+        // A hub that was restored uses a number again.
+        intent.spread.remove(&(owner.into(), snapshot.number));
         if matches!(snapshot.origin, Origin::Rollback(_)) {
             intent.ask_again(design);
         }

@@ -100,7 +100,7 @@ impl Site {
 
     /// Whether the limits must count it.
     pub(super) fn is_busy(&self) -> bool {
-        (self.holds() && !self.journal_lost) || self.disturbed
+        (self.holds() && self.change.is_some() && !self.journal_lost) || self.disturbed
     }
 
     pub(super) fn begin_to_be_busy(&mut self) {
