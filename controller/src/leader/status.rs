@@ -34,6 +34,8 @@ const MOST_DELAY: Duration = Duration::from_secs(30);
 
 pub(super) struct Publication {
     written: WorkloadStatus,
+    /// What the watch last showed, if that was something else. A deposed leader's write may land after this one's.
+    shown: Option<Box<WorkloadStatus>>,
     due: Option<Instant>,
     writing: bool,
     /// An action is being decided, and whoever waits for that must not then read a status from before it.
@@ -42,7 +44,7 @@ pub(super) struct Publication {
 
 impl Publication {
     pub fn new(written: WorkloadStatus) -> Self {
-        Self { written, due: None, writing: false, urgent: false }
+        Self { written, shown: None, due: None, writing: false, urgent: false }
     }
 }
 
@@ -101,6 +103,15 @@ impl Leader {
         self.schedule_status(key, delay);
     }
 
+    /// Takes note of the status that the watch shows. If it is not this leader's, it is put right.
+    pub(super) fn status_shown(&mut self, key: &WorkloadKey, status: WorkloadStatus) {
+        let Some(publication) = self.workloads.get_mut(key).map(|tracked| &mut tracked.publication) else { return };
+        publication.shown = (status != publication.written).then(|| status.into());
+        if publication.shown.is_some() && !publication.writing && !self.fleet.is_warming_up() {
+            self.schedule_status(key, LEAST_DELAY);
+        }
+    }
+
     fn schedule_status(&mut self, key: &WorkloadKey, delay: Duration) {
         let Some(publication) = self.workloads.get_mut(key).map(|tracked| &mut tracked.publication) else { return };
         let at = Instant::now() + delay;
@@ -131,7 +142,9 @@ impl Leader {
         let Some(tracked) = self.workloads.get_mut(&key).filter(|tracked| !tracked.publication.writing) else { return };
         let publication = &mut tracked.publication;
         publication.due = None;
-        let Some(status) = self.fleet.status(&key, &publication.written).filter(|it| *it != publication.written) else {
+        let is_overwritten = publication.shown.take().is_some_and(|shown| *shown != publication.written);
+        let status = self.fleet.status(&key, &publication.written);
+        let Some(status) = status.filter(|status| is_overwritten || *status != publication.written) else {
             return;
         };
         publication.writing = true;

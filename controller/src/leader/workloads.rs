@@ -78,9 +78,10 @@ impl Leader {
         tracked.traceparent = workload.annotations().get(TRACEPARENT_ANNOTATION).cloned().unwrap_or_default();
         if is_news {
             let spec = tracked.damage.clone().map_or_else(|| workload.checked_spec(), Err);
-            self.fleet.set_workload(tracked.input(&key, spec, workload.status.unwrap_or_default()));
+            self.fleet.set_workload(tracked.input(&key, spec, workload.status.clone().unwrap_or_default()));
         }
         self.workloads.insert(key.clone(), tracked);
+        self.status_shown(&key, workload.status.unwrap_or_default());
         self.set_finalizer(key, uid, true);
     }
 

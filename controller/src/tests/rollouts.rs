@@ -18,7 +18,7 @@ use serde_json::json;
 use super::{NAMESPACE, harness::Site};
 
 #[tokio::test]
-async fn a_rollout_takes_at_most_ten_writes_and_a_restart_only_the_epoch() {
+async fn a_rollout_takes_at_most_ten_writes_a_restart_only_the_epoch_and_a_stale_status_is_put_right() {
     let (site, replica) = Site::start().await;
     let (mut members, mut agents, mut reports) = (Vec::new(), Vec::new(), Vec::new());
     for cluster in ["a", "b", "c"] {
@@ -57,6 +57,11 @@ async fn a_rollout_takes_at_most_ten_writes_and_a_restart_only_the_epoch() {
         tokio::time::sleep(Duration::from_millis(1200)).await;
     }
     assert_eq!(site.writes_since(since), ["configmaps"]);
+
+    // As a deposed leader's last write would, if it were slow on its way.
+    let stale = Patch::Merge(json!({"status": {"conditions": [{"type": "Ready", "reason": "Unreachable"}]}}));
+    site.workloads().patch_status("db", &PatchParams::default(), &stale).await.unwrap();
+    site.status("db", "Ready").await;
 }
 
 #[tokio::test]
